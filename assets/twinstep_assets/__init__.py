@@ -1,0 +1,12 @@
+"""Data that ships with twinstep: robot descriptions and small trained policies."""
+
+from pathlib import Path
+
+ROBOTS = Path(__file__).parent / "robots"
+POLICIES = Path(__file__).parent / "policies"
+G1 = ROBOTS / "g1.toml"
+
+
+def shipped_policies() -> dict[str, Path]:
+    """Policy files by the name of their task."""
+    return {path.stem: path for path in sorted(POLICIES.glob("*.onnx"))}

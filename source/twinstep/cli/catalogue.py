@@ -1,0 +1,74 @@
+"""`twinstep list`."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from tyro.conf import Positional
+
+import twinstep_assets
+from twinstep import plugins
+from twinstep.cli.parsing import answer, parse
+from twinstep.errors import TwinstepError
+
+
+@dataclass(frozen=True)
+class Flags:
+    """List tasks, robots, shipped policies, learners and simulators, or one task's settings."""
+
+    task: Positional[str | None] = None
+    """Show the settings of this task and of a learner, as flags for `twinstep train`."""
+    algo: str = "fastsac"
+    """The learner whose settings to show."""
+    robot: str | None = None
+    """The robot, for a task that has none of its own."""
+    json: bool = False
+    """Print one JSON object."""
+
+
+def list_all(arguments: list[str]) -> None:
+    """List tasks, robots and policies, or a task's settings."""
+    flags = parse(Flags, "list", arguments)
+    if task := flags.task:
+        answer(flags.json, lambda: _settings(task, flags), _describe_settings)
+    else:
+        answer(flags.json, _catalogue, _describe_catalogue)
+
+
+def _catalogue() -> dict[str, Any]:
+    from twinstep.learn.algorithms import ALGORITHMS
+    from twinstep.sim import BACKENDS
+
+    summaries, broken = {}, {}
+    for name in plugins.names("task"):
+        try:
+            summaries[name] = (plugins.load("task", name).__doc__ or "").strip().partition("\n")[0]
+        except TwinstepError as error:
+            broken[name] = str(error)
+    return {
+        "tasks": summaries,
+        "broken_tasks": broken,
+        "robots": plugins.names("robot"),
+        "policies": list(twinstep_assets.shipped_policies()),
+        "algorithms": list(ALGORITHMS),
+        "simulators": list(BACKENDS),
+    }
+
+
+def _describe_catalogue(catalogue: dict[str, Any]) -> str:
+    tasks = [f"  {name:<16} {text}" for name, text in (catalogue["tasks"] | catalogue["broken_tasks"]).items()]
+    rest = [f"{kind}: {', '.join(names)}" for kind, names in catalogue.items() if isinstance(names, list)]
+    return "\n".join(["tasks:", *tasks, *rest])
+
+
+def _settings(name: str, flags: Flags) -> dict[str, Any]:
+    from twinstep.env.registry import load_task
+    from twinstep.robot import load_robot
+    from twinstep.run.config import plan_run
+
+    task = load_task(name, load_robot(flags.robot) if flags.robot else None)
+    return plan_run(name, task, algo=flags.algo)[0].settings
+
+
+def _describe_settings(settings: dict[str, Any]) -> str:
+    words = {name: value if isinstance(value, tuple) else (value,) for name, value in settings.items()}
+    return "\n".join(f"--{name} {' '.join(map(str, values))}" for name, values in words.items())

@@ -1,0 +1,93 @@
+"""`twinstep eval`, `play` and `export`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tyro.conf import Positional
+
+from twinstep.cli.parsing import answer, parse
+
+
+@dataclass(frozen=True)
+class EvalFlags:
+    """Judge a policy on the whole robot at a fine time step, before it goes on hardware."""
+
+    policy: Positional[str]
+    """A policy file, a run folder, or the name of a shipped policy."""
+    task: str | None = None
+    """The task to judge it in. By default the one it was trained on."""
+    sim: str = "cpu"
+    """cpu or warp."""
+    seed: int = 0
+    episodes: int = 64
+    json: bool = False
+    """Print one JSON object."""
+    strict: bool = False
+    """Exit with status 1 if the verdict is a fail."""
+
+
+def evaluate(arguments: list[str]) -> int:
+    """Judge a policy before it goes on a robot."""
+    flags = parse(EvalFlags, "eval", arguments)
+
+    def judge() -> dict[str, Any]:
+        from twinstep.run.evaluation import evaluate
+
+        result = evaluate(flags.policy, task=flags.task, sim=flags.sim, seed=flags.seed, episodes=flags.episodes)
+        verdict = {"limits": result.limits, "failures": result.failures, "passed": result.passed}
+        return {"episodes": result.episodes, "sim": flags.sim, "seed": flags.seed, **result.figures} | verdict
+
+    passed = answer(flags.json, judge, _describe_evaluation)["passed"]
+    return int(flags.strict and not passed)
+
+
+def _describe_evaluation(result: dict[str, Any]) -> str:
+    lines = [f"{result['episodes']} episodes on the {result['sim']} simulator"]
+    for name, value in result.items():
+        if value is None or isinstance(value, float):
+            limit = f"  (at most {result['limits'][name]:g})" if name in result["limits"] else ""
+            lines.append(f"  {name:<14} {'not measured' if value is None else f'{value:.3f}'}{limit}")
+    failure = f"FAIL on {', '.join(result['failures'])}. Do not put this policy on a robot."
+    return "\n".join([*lines, "PASS in simulation." if result["passed"] else failure])
+
+
+@dataclass(frozen=True)
+class PlayFlags:
+    """Film a policy at work."""
+
+    policy: Positional[str]
+    """A policy file, a run folder, or the name of a shipped policy."""
+    video: Path
+    """The MP4 file to write."""
+    task: str | None = None
+    """The task to play it in. By default the one it was trained on."""
+    seed: int = 0
+
+
+def play(arguments: list[str]) -> None:
+    """Watch a policy."""
+    flags = parse(PlayFlags, "play", arguments)
+    from twinstep.run.evaluation import film
+
+    print(f"Video: {film(flags.policy, flags.video, task=flags.task, seed=flags.seed)}")
+
+
+@dataclass(frozen=True)
+class ExportFlags:
+    """Write the policy of a run's newest checkpoint, or a shipped policy, to a file."""
+
+    source: Positional[str]
+    """A run folder, or the name of a shipped policy."""
+    out: Path
+    """The ONNX file to write."""
+    task: str | None = None
+    """The task's Python file, if the run was trained from one."""
+
+
+def export(arguments: list[str]) -> None:
+    """Write a policy file from a run or a shipped policy."""
+    flags = parse(ExportFlags, "export", arguments)
+    from twinstep.run.policies import export_policy
+
+    print(f"Policy: {export_policy(flags.source, flags.out, task=flags.task)}")

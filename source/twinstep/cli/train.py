@@ -1,0 +1,88 @@
+"""`twinstep train`."""
+
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tyro.conf import Positional
+
+from twinstep.cli.parsing import parse, split_settings
+from twinstep.errors import TwinstepError, require
+
+
+@dataclass(frozen=True)
+class Flags:
+    """Train a policy. Ctrl-C saves and exports it.
+
+    Any setting of the task or learner is a flag too, such as --learner.gamma 0.98 or
+    --task.events.pushes.speed 0 1. `twinstep list TASK` shows them all.
+    """
+
+    task: Positional[str | None] = None
+    """A name from `twinstep list`, or a Python file."""
+    algo: str | None = None
+    """fastsac (the default) or ppo."""
+    sim: str | None = None
+    """cpu or warp. By default warp with CUDA, and cpu without."""
+    device: str | None = None
+    """The learner's device, and warp's: cpu, cuda or cuda:N."""
+    size: str | None = None
+    """Learner settings: small (the default on a CPU) or full (on a GPU)."""
+    num_envs: int | None = None
+    """Parallel worlds."""
+    minutes: float | None = None
+    """Train for this long."""
+    steps: int | None = None
+    """Train for this many transitions, summed over worlds."""
+    seed: int | None = None
+    """0 by default."""
+    threads: int | None = None
+    """CPU threads. All cores by default."""
+    robot: str | None = None
+    """A robot's TOML file or name, in place of the task's own."""
+    out: Path | None = None
+    """A new folder for the run. By default one under runs/."""
+    resume: Path | None = None
+    """Continue this run. --minutes or --steps sets a new total."""
+    no_video: bool = False
+    """Skip the video at the end."""
+
+
+def train(arguments: list[str]) -> None:
+    """Train a policy, or resume a run."""
+    rest, settings = split_settings(arguments)
+    flags = parse(Flags, "train", rest)
+    require(flags.task or flags.resume, "Name a task, as in `twinstep train g1-walk`, or use --resume DIR.")
+    from twinstep.cli.progress import live_progress
+    from twinstep.run import training
+
+    given: dict[str, Any] = {name: value for name, value in vars(flags).items() if value is not None}
+    video = not given.pop("no_video")
+    with live_progress() as show:
+        if run := given.pop("resume", None):
+            changeable = {key: given.pop(key) for key in ("task", "minutes", "steps", "threads") if key in given}
+            _refuse_changes(run, given | settings)
+            result = training.resume(run, **changeable, video=video, on_progress=show)
+        else:
+            result = training.train(**given, settings=settings, video=video, on_progress=show)
+    for label, path in (("Policy", result.policy), ("Report", result.report), ("Video", result.video)):
+        if path:
+            print(f"{label}: {path}")
+    folder, from_file = shlex.quote(str(result.folder)), (flags.task or "").endswith(".py")
+    task = shlex.quote(flags.task or "")
+    if result.finished:
+        print(f"Check it before it goes on a robot: twinstep eval {folder}{f' --task {task}' * from_file}")
+    else:
+        print(f"Stopped early. To continue: twinstep train{f' {task}' * from_file} --resume {folder}")
+
+
+def _refuse_changes(run: Path, given: dict[str, Any]) -> None:
+    """A script may repeat a run's own flags beside --resume. Different ones would be ignored, so refuse."""
+    from twinstep.run.folder import RunFolder
+
+    stored = vars(RunFolder(run).read_config()) | {"out": run}
+    for name, value in given.items():
+        if stored.get(name) != value:
+            flag = name if "." in name else name.replace("_", "-")
+            raise TwinstepError(f"A resumed run keeps its own --{flag}. Leave it out, or start a new run.")

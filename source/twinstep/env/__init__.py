@@ -1,0 +1,1 @@
+"""Tasks, their terms, and the step loop that runs them."""

@@ -1,0 +1,119 @@
+"""From sensors to observations, and from actions to joint targets.
+
+Training runs this code, and export traces the same code into the policy file.
+"""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from twinstep.env.task import Sensors, Signal, Task
+from twinstep.errors import TwinstepError, require
+from twinstep.mirror import Mirror
+
+LAST_ACTION = "last_action"
+
+
+class Constants:
+    """Tensors made once from Python values: making one per step would be a copy from the host."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+        self._made: dict[tuple[Any, ...], Tensor] = {}
+
+    def __call__(self, values: Sequence[float], dtype: torch.dtype = torch.float32) -> Tensor:
+        key = (dtype, *values)
+        if key not in self._made:
+            self._made[key] = torch.tensor(values, dtype=dtype, device=self._device)
+        return self._made[key]
+
+
+class Controller:
+    """A pure function of sensors and `state`, the policy's memory, which is zero at the start."""
+
+    def __init__(self, task: Task, device: torch.device) -> None:
+        robot, joints = task.robot, task.robot.joints()
+        self.task, self.constant = task, Constants(device)
+        self.driven = tuple(task.actions.scale)
+        self.driven_index = self.constant([joints.index(name) for name in self.driven], torch.long)
+        self.default_pose = self.constant([motor.default for motor in robot.motors.values()])
+        spread = torch.eye(len(joints), device=device)[self.driven_index]
+        self._action_to_offset = spread * self.constant(list(task.actions.scale.values()))[:, None]
+        self._lowest, self._highest = map(self.constant, zip(*map(robot.joint_range, joints), strict=True))
+        self.slots = {LAST_ACTION: slice(0, len(self.driven))}
+        self.inputs: list[str] = []
+        self.signals: dict[str, Signal] = {}
+
+    def discover(self, sensors: Sensors) -> None:
+        """Run the terms once, to learn which sensors they read and what memory they keep."""
+        readings = Readings(self, sensors, None)
+        self.signals = {name: term(readings) for name, term in self.task.observations.items()}
+        if self.task.actions.centre:
+            self.task.actions.centre(readings)
+
+    @property
+    def state_size(self) -> int:
+        return max(slot.stop for slot in self.slots.values())  # type: ignore[no-any-return]
+
+    @cached_property
+    def action_mirror(self) -> Mirror | None:
+        twins, signs = zip(*map(self.task.robot.twin, self.driven), strict=True)
+        scale = self.task.actions.scale
+        if not self.task.robot.mirror or [scale.get(twin) for twin in twins] != list(scale.values()):
+            return None
+        return Mirror(tuple(map(self.driven.index, twins)), signs)
+
+    def observe(self, sensors: Sensors, state: Tensor) -> tuple[Tensor, Tensor]:
+        """The observation, and the state that the terms leave behind."""
+        readings = Readings(self, sensors, state)
+        observation = torch.cat([term(readings).value for term in self.task.observations.values()], 1)
+        return observation, torch.cat([readings.latest(name) for name in self.slots], 1)
+
+    def act(self, sensors: Sensors, state: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
+        """Targets for all joints, and the next state. `state` is the one that `observe` returned."""
+        actions = self.task.actions
+        action = action.clamp(-actions.bound, actions.bound)
+        centre = actions.centre(Readings(self, sensors, state)) if actions.centre else self.default_pose
+        target = (centre + action @ self._action_to_offset).clamp(self._lowest, self._highest)
+        return target, torch.cat([action, state[:, len(self.driven) :]], 1)
+
+
+class Readings:
+    """All that an observation term may see: the robot's sensors, the command and its own memory."""
+
+    def __init__(self, controller: Controller, sensors: Sensors, state: Tensor | None) -> None:
+        self.controller, self.constant, self.dt = controller, controller.constant, controller.task.control_dt
+        self._sensors, self._state = sensors, state
+        self._kept: dict[str, Tensor] = {}
+
+    def __getitem__(self, name: str) -> Tensor:
+        if name not in self._sensors:
+            raise TwinstepError(
+                f"An observation reads {name!r}, but the robot and the task's commands give only "
+                f"{', '.join(self._sensors)}. Declare the sensor, or make the term privileged."
+            )
+        if name not in self.controller.inputs:
+            self.controller.inputs.append(name)
+        return self._sensors[name]
+
+    def recall(self, name: str, size: int) -> Tensor:
+        """What was kept under this name on the previous tick, or zeros at the start."""
+        slots = self.controller.slots
+        if self._state is not None:
+            return self._state[:, slots[name]]
+        slot = slots.setdefault(name, slice(self.controller.state_size, self.controller.state_size + size))
+        require(slot.stop - slot.start == size, f"Two terms keep different things under the name {name!r}.")
+        like = next(iter(self._sensors.values()))
+        return like.new_zeros(len(like), size)
+
+    def keep(self, name: str, value: Tensor) -> Tensor:
+        self._kept[name] = value
+        return value
+
+    def latest(self, name: str) -> Tensor:
+        """What has been kept on this tick, or else on the previous one."""
+        slot = self.controller.slots[name]
+        return self._kept[name] if name in self._kept else self.recall(name, slot.stop - slot.start)

@@ -1,0 +1,214 @@
+"""The one step loop, for every task and backend."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from twinstep.env.controller import LAST_ACTION, Controller
+from twinstep.env.tally import Tally
+from twinstep.env.task import Sensors, Signal, Task
+from twinstep.env.truth import Truth
+from twinstep.errors import require
+from twinstep.learn.protocol import Spaces, Step
+from twinstep.machine import available_cores
+from twinstep.mirror import Mirror
+from twinstep.randomness import Random, derive_seed
+from twinstep.sim import Scene, Variation, make_simulator
+
+
+class Start(NamedTuple):
+    """The state in which an episode begins, laid out as the simulator's. Events change it in place."""
+
+    qpos: Tensor
+    qvel: Tensor
+
+
+class Env:
+    """Many worlds of a task. Worlds reset themselves; see `Step` for what comes back."""
+
+    def __init__(
+        self,
+        task: Task,
+        num_envs: int,
+        *,
+        sim: str = "cpu",
+        device: torch.device | str = "cpu",
+        seed: int = 0,
+        threads: int | None = None,
+    ) -> None:
+        require(num_envs >= 1, "An environment needs at least one world.")
+        self.task, self.num_envs, self.dt = task, num_envs, task.control_dt
+        self.episode_limit = round(task.episode_seconds / task.control_dt)
+        self.scene = Scene(task.robot, task.physics)
+        self.variation = Variation.nominal(self.scene, num_envs)
+        for name, event in task.events.items():
+            event.vary(self.variation, self.scene, np.random.default_rng(derive_seed(seed, name)))
+        threads = threads or available_cores()
+        self.sim = make_simulator(sim, self.scene, self.variation, torch.device(device), threads)
+        self.device = self.sim.device
+        self.random = Random(derive_seed(seed, "env"), self.device)
+        self.controller = Controller(task, self.device)
+        self.constant = self.controller.constant
+        self._index_robot()
+        self._buffers: dict[str, Tensor] = {}
+        self.episode_steps = self.buffer("episode_steps")
+        self.delay = self.buffer("delay")
+        """Seconds from reading the sensors until the motors get the new target."""
+        self.target = self.buffer("target", len(self.scene.joints))
+        self.action_change = self.buffer("action_change", len(self.controller.driven))
+        self.terminated = torch.zeros(num_envs, dtype=torch.bool, device=self.device)
+        self.penalty_scale = self._buffers["penalty_scale"] = torch.ones((), device=self.device)
+        self.tally = Tally(task, self.device)
+        self._restart(~self.terminated)
+        self.controller.discover(self._sense())
+        self.state = self.buffer("state", self.controller.state_size)
+        self.observation, state = self._observe()
+        self.state.copy_(state)
+        self.spaces = self._describe_spaces()
+
+    def _index_robot(self) -> None:
+        robot, moving = self.task.robot, self.scene.joints
+        rows = self.constant([robot.joints().index(name) for name in moving], torch.long)
+        self.sim_to_robot = torch.eye(len(robot.motors), device=self.device)[rows]
+        self._moving = rows
+        self.welded_pose = self.controller.default_pose * (1 - self.sim_to_robot.sum(0))
+        self.feet = self.constant([self.scene.model.body(foot).id for foot in robot.roles.feet], torch.long)
+        self.ankle_height = float(robot.standing_position(robot.roles.feet[0])[2])
+        pose = [robot.motors[name].default for name in moving]
+        self._standing = self.constant([0, 0, robot.standing_height + 0.005, 1, 0, 0, 0, *pose])
+
+    def buffer(self, name: str, *shape: int) -> Tensor:
+        """Per-world state, zero at first and saved in checkpoints. Change it in place."""
+        if name not in self._buffers:
+            self._buffers[name] = torch.zeros(self.num_envs, *shape, device=self.device)
+        return self._buffers[name]
+
+    def memory(self, name: str) -> Tensor:
+        """What an observation term last kept under this name."""
+        return self.state[:, self.controller.slots[name]]
+
+    def can_skip(self, mask: Tensor) -> bool:
+        """Whether the mask is known to be empty. Never where finding out would stall a device."""
+        return self.sim.on_host and not mask.any()
+
+    def step(self, action: Tensor) -> Step:
+        target, state = self.controller.act(self.sensors, self.state, action)
+        previous = self.memory(LAST_ACTION)
+        torch.sub(state[:, : previous.shape[1]], previous, out=self.action_change)
+        self.state.copy_(state)
+        return self.step_targets(target)
+
+    def step_targets(self, target: Tensor) -> Step:
+        """Step with targets for all joints, as a policy file gives them."""
+        events = self.task.events.values()
+        for event in events:
+            event.before_physics(self)
+        broken = self.sim.step(self._delayed(target.index_select(1, self._moving)))
+        self.truth = Truth(self)
+        self.episode_steps += 1
+
+        terms = torch.stack([reward.function(self) for reward in self.task.rewards.values()], 1)
+        terms = terms * self.tally.weights(self.penalty_scale)
+        causes = torch.stack([*(ended(self) for ended in self.task.terminations.values()), broken], 1)
+        for event in events:
+            event.after_rewards(self)
+        final, state = self._observe()
+        self.state.copy_(state)
+
+        broken = broken | ~(final.sum(1) + terms.sum(1)).isfinite()
+        if not self.can_skip(broken):
+            final, terms = final.masked_fill(broken[:, None], 0), terms.masked_fill(broken[:, None], 0)
+        self.terminated = causes.any(1) | broken
+        truncated = (self.episode_steps >= self.episode_limit) & ~self.terminated
+        done = self.terminated | truncated
+        self.tally.add(terms, causes[:, :-1], broken, done, self.episode_steps)
+        self.observation = final
+        if not self.can_skip(done):
+            self.reset(done)
+        return Step(self.observation, terms.sum(1), self.terminated, truncated, final, ~broken)
+
+    def reset(self, mask: Tensor) -> None:
+        """Begin a new episode in the masked worlds. The others are left exactly as they are."""
+        rows, sensors = mask[:, None], self.sensors
+        self._restart(mask)
+        self.state.masked_fill_(rows, 0)
+        observation, state = self._observe()
+        torch.where(rows, state, self.state, out=self.state)
+        self.observation = torch.where(rows, observation, self.observation)
+        self.sensors: Sensors = {name: new.where(rows, sensors[name]) for name, new in self.sensors.items()}
+
+    def _restart(self, mask: Tensor) -> None:
+        self.start = Start(self._standing.repeat(self.num_envs, 1), torch.zeros_like(self.sim.qvel))
+        for event in self.task.events.values():
+            event.reset(self, mask)
+        self.sim.place(mask, *self.start)
+        self.truth = Truth(self)
+        self.episode_steps.masked_fill_(mask, 0)
+        torch.where(mask[:, None], self.start.qpos[:, 7:], self.target, out=self.target)
+
+    def _delayed(self, target: Tensor) -> Tensor:
+        """The target of each physics step: old and new, mixed by the share of the step that each holds."""
+        ends = self.constant(range(1, self.task.substeps + 1))
+        share = (ends - self.delay[:, None] / self.task.physics.time_step).clamp(0, 1)
+        targets = self.target[:, None] + share[..., None] * (target - self.target)[:, None]
+        self.target.copy_(target)
+        return targets
+
+    def _sense(self) -> Sensors:
+        sources = {"imu_quat": "base_quat", "imu_gyro": "spin_in_base"}
+        sensors: Sensors = {
+            name: getattr(self.truth, sources.get(name, name)).clone() for name in self.task.robot.sensors
+        }
+        for event in self.task.events.values():
+            event.sense(self, sensors)
+        return sensors
+
+    def _observe(self) -> tuple[Tensor, Tensor]:
+        self.sensors = self._sense()
+        observation, state = self.controller.observe(self.sensors, self.state)
+        return torch.cat([observation, *(term(self).value for term in self.task.privileged.values())], 1), state
+
+    def _describe_spaces(self) -> Spaces:
+        actor = list(self.controller.signals.values())
+        signals = actor + [term(self) for term in self.task.privileged.values()]
+        for name, signal in zip([*self.task.observations, *self.task.privileged], signals, strict=True):
+            fits = signal.mirror is None or len(signal.mirror.signs) == signal.value.shape[1]
+            require(fits, f"The mirror of observation {name!r} has a different size from its value.")
+        action_mirror, observation_mirror = self.controller.action_mirror, _joined_mirror(signals)
+        return Spaces(
+            observation_size=self.observation.shape[1],
+            actor_size=sum(signal.value.shape[1] for signal in actor),
+            action_size=len(self.controller.driven),
+            action_bound=self.task.actions.bound,
+            mirrors=(observation_mirror, action_mirror) if observation_mirror and action_mirror else None,
+        )
+
+    def take_statistics(self) -> dict[str, float]:
+        """Figures since the last call. This waits for the device."""
+        overflows = {f"overflow/{name}": float(count) for name, count in self.sim.take_overflows().items()}
+        return self.tally.take() | overflows | {"penalty_scale": float(self.penalty_scale)}
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "sim": self.sim.state_dict(),
+            "random": self.random.state_dict(),
+            "buffers": {name: buffer.clone() for name, buffer in self._buffers.items()},
+            "sensors": self.sensors,
+            "observation": self.observation,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.sim.load_state_dict(state["sim"])
+        self.random.load_state_dict(state["random"])
+        for name, saved in state["buffers"].items():
+            self.buffer(name, *saved.shape[1:]).copy_(saved)
+        self.sensors = {name: value.to(self.device) for name, value in state["sensors"].items()}
+        self.observation = state["observation"].to(self.device)
+        self.truth = Truth(self)
+
+
+def _joined_mirror(signals: list[Signal]) -> Mirror | None:
+    mirrors = [signal.mirror for signal in signals if signal.mirror]
+    return Mirror.join(mirrors) if len(mirrors) == len(signals) else None

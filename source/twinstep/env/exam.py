@@ -1,0 +1,126 @@
+"""How a policy file is judged before it goes on a robot."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from twinstep.env.environment import Env
+from twinstep.env.task import Event, Sensors, Task
+from twinstep.env.terms.commands import VelocityCommand, velocity, velocity_command
+from twinstep.env.terms.randomisers import Pushes
+from twinstep.errors import require
+
+Figures = dict[str, float | None]
+
+
+@dataclass(frozen=True)
+class Exam:
+    """Counts falls, which are episodes that terminate. Subclasses measure more."""
+
+    max_fall_rate: float = 0.05
+
+    def prepare(self, task: Task, meta: dict[str, Any]) -> Task:
+        """The task as examined, given the policy file's metadata."""
+        return task
+
+    def showcase(self, task: Task, meta: dict[str, Any]) -> Task:
+        """The task as filmed."""
+        return dataclasses.replace(task, episode_seconds=min(task.episode_seconds, 10.0))
+
+    def record(self, env: Env) -> dict[str, Tensor]:
+        """What to log at each tick, worlds first."""
+        return {}
+
+    def figures(self, log: dict[str, Tensor], fell: Tensor, dt: float) -> Figures:
+        """The log is time first. A world's entries after its fall mean nothing."""
+        return {"fall_rate": float(fell.float().mean())}
+
+    def limits(self) -> dict[str, float]:
+        """The most that each figure may be."""
+        return {"fall_rate": self.max_fall_rate}
+
+
+@dataclass(frozen=True)
+class WalkExam(Exam):
+    """One command an episode: 2 s to settle, 6 s measured, 5 s of pushes, then 3 s to stand."""
+
+    max_speed_error: float = 0.2
+    max_turn_error: float = 0.2
+    max_jitter: float = 0.05
+    push_speed: float = 0.5
+
+    def prepare(self, task: Task, meta: dict[str, Any]) -> Task:
+        require("command_ranges" in meta, "This policy takes no velocity command, so it cannot sit this exam.")
+        forward, leftward, yaw = map(tuple, meta["command_ranges"])
+        command = VelocityCommand(forward, leftward, yaw, seconds=(99.0, 99.0), standing=0.1)
+        pushes = Pushes(speed=(self.push_speed, self.push_speed), seconds=(1.5, 2.5))
+        script = _Script(pushes, pushes_from=8.0, stand_from=13.0)
+        return _with_events(task, 16.0, {"command": command, "script": script})
+
+    def showcase(self, task: Task, meta: dict[str, Any]) -> Task:
+        forward, leftward, yaw = (0.8 * high for _, high in meta.get("command_ranges", [(0, 0)] * 3))
+        tour = ((forward, 0.0, 0.0), (forward / 2, 0.0, yaw), (0.0, leftward, 0.0), (0.0, 0.0, 0.0))
+        return _with_events(task, 10.0, {"command": _Tour(tour, seconds_each=2.5)})
+
+    def record(self, env: Env) -> dict[str, Tensor]:
+        return {"error": velocity(env) - velocity_command(env), "target": env.target.clone()}
+
+    def figures(self, log: dict[str, Tensor], fell: Tensor, dt: float) -> Figures:
+        figures = super().figures(log, fell, dt)
+        if fell.all():
+            return figures | dict.fromkeys(("speed_error", "turn_error", "jitter"))
+        rate = round(1 / dt)
+        measured = slice(2 * rate, 8 * rate)
+        error = log["error"][measured, ~fell].unflatten(0, (6, rate)).mean(1)  # one-second means
+        return figures | {
+            "speed_error": float(error[..., :2].norm(dim=-1).mean()),
+            "turn_error": float(error[..., 2].abs().mean()),
+            "jitter": jitter(log["target"][measured, ~fell]),
+        }
+
+    def limits(self) -> dict[str, float]:
+        own = {"speed_error": self.max_speed_error, "turn_error": self.max_turn_error, "jitter": self.max_jitter}
+        return super().limits() | own
+
+
+def jitter(targets: Tensor) -> float:
+    """RMS second difference in time of the twelve busiest joint targets, in radians."""
+    return float(targets.diff(n=2, dim=0).square().mean((0, 1)).sort().values[-12:].mean().sqrt())
+
+
+def _with_events(task: Task, seconds: float, events: dict[str, Event]) -> Task:
+    kept = {name: e for name, e in task.events.items() if not isinstance(e, Pushes | VelocityCommand)}
+    return dataclasses.replace(task, events=kept | events, episode_seconds=seconds)
+
+
+@dataclass(frozen=True)
+class _Script(Event):
+    pushes: Pushes
+    pushes_from: float
+    stand_from: float
+
+    def before_physics(self, env: Env) -> None:
+        if self.pushes_from <= _clock(env) < self.stand_from:
+            self.pushes.before_physics(env)
+
+    def after_rewards(self, env: Env) -> None:
+        if _clock(env) >= self.stand_from:
+            velocity_command(env).zero_()
+
+
+@dataclass(frozen=True)
+class _Tour(Event):
+    commands: tuple[tuple[float, float, float], ...]
+    seconds_each: float
+
+    def sense(self, env: Env, sensors: Sensors) -> None:
+        stage = min(int(_clock(env) / self.seconds_each), len(self.commands) - 1)
+        sensors["command"] = velocity_command(env).copy_(torch.tensor(self.commands[stage])).clone()
+
+
+def _clock(env: Env) -> float:
+    """Only first episodes count in an exam, and the oldest world is still in its first."""
+    return float(env.episode_steps.max()) * env.dt

@@ -1,0 +1,56 @@
+"""Finds a task by its registered name, or in a Python file."""
+
+import importlib.util
+import inspect
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from twinstep import plugins
+from twinstep.env.task import Task
+from twinstep.errors import TwinstepError, require
+from twinstep.robot import Robot
+
+
+def is_file(name: str) -> bool:
+    return name.endswith(".py")
+
+
+def task_builder(name: str) -> Callable[..., Task]:
+    builder = _from_file(Path(name)) if is_file(name) else plugins.load("task", name)
+    require(callable(builder), f"The task {name!r} must be a function that returns a Task.")
+    return builder  # type: ignore[no-any-return]
+
+
+def load_task(name: str, robot: Robot | None = None) -> Task:
+    """Build a task. With `robot`, build it for that robot instead of its own."""
+    builder = task_builder(name)
+    parameters = inspect.signature(builder).parameters
+    arguments = {key: value for key, value in {"robot": robot}.items() if value and key in parameters}
+    for key, parameter in parameters.items():
+        given = key in arguments or parameter.default is not parameter.empty
+        require(given, f"The task {name!r} needs a {key}. Add --{key}.")
+    try:
+        task = builder(**arguments)
+    except TwinstepError:
+        raise
+    except Exception as error:
+        raise TwinstepError(f"The task {name!r} failed to build: {plugins.blame(error)}") from error
+    require(isinstance(task, Task), f"The task {name!r} returned {type(task).__name__}, not a Task.")
+    suits = robot is None or "robot" in arguments or robot.motors.keys() == task.robot.motors.keys()
+    require(suits, f"The task {name!r} is for {task.robot.name} only. Give its function a `robot` argument.")
+    return task
+
+
+def _from_file(path: Path) -> Callable[..., Task] | None:
+    require(path.is_file(), f"There is no task file {path}.")
+    spec = importlib.util.spec_from_file_location(f"twinstep_user_task_{path.stem}", path)
+    assert spec is not None
+    assert spec.loader is not None
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+    except Exception as error:
+        raise TwinstepError(f"{path} failed to load: {plugins.blame(error)}") from error
+    require(hasattr(module, "task"), f"{path} must define a function named `task` that returns a Task.")
+    return getattr(module, "task", None)

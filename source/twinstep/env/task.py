@@ -1,0 +1,118 @@
+"""A task and the kinds of term that it is made of."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from twinstep.errors import require, unknown
+from twinstep.mirror import Mirror
+from twinstep.robot import Robot
+from twinstep.sim import Physics, Scene, Variation
+
+if TYPE_CHECKING:
+    from twinstep.env.controller import Readings
+    from twinstep.env.environment import Env
+    from twinstep.env.exam import Exam
+
+Sensors = dict[str, Tensor]
+
+
+class Signal(NamedTuple):
+    """What an observation term returns: worlds × size values, and how they look in a mirror."""
+
+    value: Tensor
+    mirror: Mirror | None = None
+
+
+@dataclass(frozen=True)
+class Reward:
+    weight: float
+    """Per second: each step pays weight × value × control period."""
+    function: Callable[[Env], Tensor]
+    ramped: bool = False
+    """Whether the curriculum's penalty scale applies."""
+
+
+@dataclass(frozen=True)
+class Actions:
+    """Joint target = centre + scale × action. Joints without a scale hold their default angle."""
+
+    scale: dict[str, float]
+    bound: float = 2.5
+    """Actions are clipped to ±bound."""
+    centre: Callable[[Readings], Tensor] | None = None
+    """Targets of all joints for a zero action. The default pose if not given."""
+
+    def __post_init__(self) -> None:
+        require(self.bound > 0, "bound must be above 0.")
+        require(self.scale, "Actions need at least one joint to drive.")
+
+
+class Event:
+    """A term that changes worlds: a command, a start state, a randomiser or a curriculum.
+
+    Override the hooks that you need. Keep state in `env.buffer`, where checkpoints find it, and
+    work on all worlds with masks, since on a GPU nothing may wait for the host.
+    """
+
+    def vary(self, variation: Variation, scene: Scene, random: np.random.Generator) -> None:
+        """Change each world's physics, once, starting from nominal values."""
+
+    def reset(self, env: Env, mask: Tensor) -> None:
+        """Begin an episode in the masked worlds. Their state is taken from `env.start` afterwards."""
+
+    def before_physics(self, env: Env) -> None:
+        """Disturb the worlds."""
+
+    def after_rewards(self, env: Env) -> None:
+        """Move on to the next step, before the policy observes it."""
+
+    def sense(self, env: Env, sensors: Sensors) -> None:
+        """Add to the policy's inputs, or replace some with distorted ones."""
+
+    def describe(self) -> dict[str, Any]:
+        """Entries for the policy file's metadata."""
+        return {}
+
+
+@dataclass(frozen=True)
+class Task:
+    robot: Robot
+    actions: Actions
+    observations: dict[str, Callable[[Readings], Signal]]
+    """What the policy sees. These terms read sensors only, and are traced into the policy file."""
+    rewards: dict[str, Reward]
+    privileged: dict[str, Callable[[Env], Signal]] = field(default_factory=dict)
+    """What the critic sees as well."""
+    terminations: dict[str, Callable[[Env], Tensor]] = field(default_factory=dict)
+    events: dict[str, Event] = field(default_factory=dict)
+    physics: Physics = field(default_factory=Physics)
+    control_dt: float = 0.02
+    episode_seconds: float = 20.0
+    kind: str = "walk"
+    """The kind of policy file that the task produces."""
+    exam: Exam | None = None
+    """How `twinstep eval` judges a policy. Without one it counts falls."""
+    tuning: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """Learner settings that suit this task, under "fastsac", or "fastsac/small" for one size alone."""
+
+    def __post_init__(self) -> None:
+        steps = self.control_dt / self.physics.time_step
+        whole = 1 <= round(steps) <= 200 and abs(steps - round(steps)) < 1e-6
+        require(whole, "control_dt must be a whole number of physics time steps, at most 200.")
+        require(self.episode_seconds >= self.control_dt, "episode_seconds must be at least control_dt.")
+        require(self.observations and self.rewards, "A task needs at least one observation and one reward.")
+        for joint in (*self.actions.scale, *self.physics.welded):
+            if joint not in self.robot.motors:
+                raise unknown("joint", joint, self.robot.motors)
+        both = sorted(self.actions.scale.keys() & set(self.physics.welded))
+        require(not both, f"A joint cannot be both driven and welded: {', '.join(both)}.")
+
+    @property
+    def substeps(self) -> int:
+        return round(self.control_dt / self.physics.time_step)

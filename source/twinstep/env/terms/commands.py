@@ -1,0 +1,71 @@
+"""What the robot is asked to do."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from twinstep.env.environment import Env
+from twinstep.env.task import Event, Sensors
+from twinstep.errors import require
+from twinstep.randomness import Range
+
+
+def velocity_command(env: Env) -> Tensor:
+    """Forward m/s, leftward m/s and yaw rad/s."""
+    return env.buffer("command", 3)
+
+
+def velocity(env: Env) -> Tensor:
+    """The base's true motion, laid out as the command."""
+    return torch.cat([env.truth.velocity_in_base[:, :2], env.truth.spin_in_base[:, 2:]], 1)
+
+
+def recent_error(env: Env) -> Tensor:
+    """Velocity minus command, smoothed so that the sway of a gait does not count."""
+    return env.buffer("recent_error", 3)
+
+
+@dataclass(frozen=True)
+class VelocityCommand(Event):
+    forward: Range = (-1.0, 1.0)
+    leftward: Range = (-0.5, 0.5)
+    yaw: Range = (-1.0, 1.0)
+    seconds: Range = (2.0, 8.0)
+    """How long a command lasts."""
+    standing: float = 0.15
+    """Share of commands that are zero."""
+    unused_axis: float = 0.25
+    """Chance that an axis is zero: people mostly steer along one or two."""
+    smoothing_seconds: float = 0.3
+
+    def __post_init__(self) -> None:
+        shares = (self.standing, self.unused_axis)
+        require(0 <= min(shares) <= max(shares) <= 1, "standing and unused_axis must lie between 0 and 1.")
+        require(min(self.smoothing_seconds, *self.seconds) > 0, "A command's durations must be above 0.")
+
+    def reset(self, env: Env, mask: Tensor) -> None:
+        recent_error(env).masked_fill_(mask[:, None], 0)
+        self._draw(env, mask)
+
+    def after_rewards(self, env: Env) -> None:
+        recent_error(env).lerp_(velocity(env) - velocity_command(env), min(1, env.dt / self.smoothing_seconds))
+        due = env.buffer("command_seconds").sub_(env.dt) <= 0
+        if not env.can_skip(due):
+            self._draw(env, due)
+
+    def sense(self, env: Env, sensors: Sensors) -> None:
+        sensors["command"] = velocity_command(env).clone()
+
+    def describe(self) -> dict[str, Any]:
+        return {"command_ranges": [self.forward, self.leftward, self.yaw]}
+
+    def _draw(self, env: Env, mask: Tensor) -> None:
+        low, high = map(env.constant, zip(self.forward, self.leftward, self.yaw, self.seconds, strict=True))
+        draws = env.random.uniform(env.num_envs, 8)
+        values = low + (high - low) * draws[:, :4]
+        used = (draws[:, 4:7] >= self.unused_axis) & (draws[:, 7:] >= self.standing)
+        command, seconds = velocity_command(env), env.buffer("command_seconds")
+        torch.where(mask[:, None], values[:, :3] * used, command, out=command)
+        torch.where(mask, values[:, 3], seconds, out=seconds)

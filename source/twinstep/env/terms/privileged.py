@@ -1,0 +1,23 @@
+"""What only the critic sees."""
+
+from twinstep.env.environment import Env
+from twinstep.env.task import Signal
+from twinstep.env.terms.commands import recent_error
+from twinstep.env.terms.observations import COMMAND
+from twinstep.mirror import SCALAR, VECTOR, Mirror
+
+
+def base_velocity(env: Env) -> Signal:
+    return Signal(env.truth.velocity_in_base, VECTOR)
+
+
+def base_height(env: Env) -> Signal:
+    return Signal(env.truth.base_height[:, None], SCALAR)
+
+
+def foot_heights(env: Env) -> Signal:
+    return Signal(env.truth.foot_height, Mirror.swap(1))
+
+
+def velocity_error(env: Env) -> Signal:
+    return Signal(recent_error(env), COMMAND)

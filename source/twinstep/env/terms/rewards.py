@@ -1,0 +1,81 @@
+"""Rewards, one value per world. Costs are positive, and take a negative weight."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from twinstep import rotations
+from twinstep.env.environment import Env
+from twinstep.env.terms.commands import recent_error, velocity_command
+from twinstep.env.terms.observations import GAIT
+
+
+def closeness(squared_error: Tensor, tolerance: float) -> Tensor:
+    """1 for no error, and 1/e for an error of `tolerance`."""
+    return (squared_error / -max(tolerance**2, 1e-12)).exp()
+
+
+def alive(env: Env) -> Tensor:
+    return torch.ones_like(env.episode_steps)
+
+
+def planar_speed(env: Env, tolerance: float = 0.5) -> Tensor:
+    error = (env.truth.velocity_in_base - velocity_command(env))[:, :2]
+    return closeness(error.square().sum(1), tolerance)
+
+
+def yaw_rate(env: Env, tolerance: float = 0.5) -> Tensor:
+    return closeness((env.truth.spin_in_base[:, 2] - velocity_command(env)[:, 2]).square(), tolerance)
+
+
+def steady_speed(env: Env, tolerance: float = 0.2) -> Tensor:
+    """As `planar_speed`, but of the smoothed error, which can be held to a tighter tolerance."""
+    return closeness(recent_error(env)[:, :2].square().sum(1), tolerance)
+
+
+def steady_yaw_rate(env: Env, tolerance: float = 0.2) -> Tensor:
+    return closeness(recent_error(env)[:, 2].square(), tolerance)
+
+
+def foot_swing(env: Env, height: float = 0.08, tolerance: float = 0.055) -> Tensor:
+    """Each foot follows a half sine in its half of the gait clock's cycle, and is down otherwise."""
+    gait = env.memory(GAIT)
+    wave = (2 * math.pi * gait[:, :1]).sin() * gait[:, 1:] * env.constant([height, -height])
+    return closeness((env.truth.foot_height - wave.clamp(min=0)).square().sum(1), tolerance)
+
+
+def standing_lift(env: Env, cap: float = 0.02) -> Tensor:
+    """Lifting a foot when told to stand. Capped, so that a step that saves a fall stays cheap."""
+    standing = env.memory(GAIT)[:, 1] == 0
+    return standing * (env.truth.foot_height / max(cap, 1e-6)).clamp(0, 1).sum(1)
+
+
+def action_rate(env: Env) -> Tensor:
+    return env.action_change.square().sum(1)
+
+
+def tilt(env: Env) -> Tensor:
+    return env.truth.down_in_base[:, :2].square().sum(1)
+
+
+def rocking(env: Env) -> Tensor:
+    return env.truth.spin_in_base[:, :2].square().sum(1)
+
+
+def height_error(env: Env) -> Tensor:
+    return (env.truth.base_height - env.task.robot.standing_height).square()
+
+
+def foot_tilt(env: Env) -> Tensor:
+    return rotations.down(env.truth.foot_quat)[..., :2].square().sum((1, 2))
+
+
+def close_feet(env: Env, gap: float = 0.16) -> Tensor:
+    """Training has no contact between the legs, so this is what keeps them apart."""
+    return (gap - env.truth.foot_gap).clamp(min=0)
+
+
+def pose_error(env: Env, weights: dict[str, float]) -> Tensor:
+    offsets = env.truth.joint_pos - env.controller.default_pose
+    return offsets.square() @ env.constant([weights.get(name, 0.0) for name in env.task.robot.motors])

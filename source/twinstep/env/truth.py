@@ -1,0 +1,67 @@
+"""The simulator's true state in the forms that rewards and critics use."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from torch import Tensor
+
+from twinstep import rotations
+
+if TYPE_CHECKING:
+    from twinstep.env.environment import Env
+
+
+class Truth:
+    """One instant. Each quantity is computed when first asked for, and shared between terms."""
+
+    def __init__(self, env: Env) -> None:
+        self._env, self._sim = env, env.sim
+
+    @cached_property
+    def base_quat(self) -> Tensor:
+        return self._sim.qpos[:, 3:7]
+
+    @cached_property
+    def base_height(self) -> Tensor:
+        return self._sim.qpos[:, 2]
+
+    @cached_property
+    def velocity_in_base(self) -> Tensor:
+        return rotations.unrotate(self.base_quat, self._sim.qvel[:, :3])
+
+    @cached_property
+    def spin_in_base(self) -> Tensor:
+        return self._sim.qvel[:, 3:6]
+
+    @cached_property
+    def down_in_base(self) -> Tensor:
+        return rotations.down(self.base_quat)
+
+    @cached_property
+    def joint_pos(self) -> Tensor:
+        """All the robot's joints, in the order of its description."""
+        return self._env.welded_pose + self._sim.qpos[:, 7:] @ self._env.sim_to_robot
+
+    @cached_property
+    def joint_vel(self) -> Tensor:
+        return self._sim.qvel[:, 6:] @ self._env.sim_to_robot
+
+    @cached_property
+    def foot_pos(self) -> Tensor:
+        return self._sim.body_pos.index_select(1, self._env.feet)
+
+    @cached_property
+    def foot_quat(self) -> Tensor:
+        return self._sim.body_quat.index_select(1, self._env.feet)
+
+    @cached_property
+    def foot_height(self) -> Tensor:
+        """Of each ankle, above where it is when the robot stands."""
+        return self.foot_pos[..., 2] - self._env.ankle_height
+
+    @cached_property
+    def foot_gap(self) -> Tensor:
+        """How far the left ankle is to the left of the right one."""
+        return rotations.unrotate(self.base_quat, self.foot_pos[:, 0] - self.foot_pos[:, 1])[:, 1]

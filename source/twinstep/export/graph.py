@@ -1,0 +1,54 @@
+"""Traces a task's controller and a trained actor into one ONNX graph."""
+
+import logging
+import warnings
+
+import onnx
+import torch
+from torch import Tensor, nn
+
+from twinstep.env.controller import Controller
+from twinstep.env.task import Sensors
+from twinstep_deploy.policy import OUTPUTS
+
+# Fixed, so that a file from any later torch loads in ONNX Runtime 1.17 on Python 3.10.
+OPSET, IR_VERSION = 18, 9
+
+
+class _Tick(nn.Module):
+    def __init__(self, controller: Controller, actor: nn.Module) -> None:
+        super().__init__()
+        self.controller, self.actor = controller, actor
+
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, Tensor]:
+        sensors = dict(zip(self.controller.inputs, inputs, strict=False))
+        observation, state = self.controller.observe(sensors, inputs[-1])
+        return self.controller.act(sensors, state, self.actor(observation))
+
+
+def trace(controller: Controller, actor: nn.Module, sensors: Sensors, state: Tensor) -> onnx.ModelProto:
+    """`sensors` and `state` are examples, with at least two rows."""
+    examples = (*(sensors[name] for name in controller.inputs), state)
+    batch = torch.export.Dim("N")
+    for library in ("torch.onnx", "onnxscript", "onnx_ir"):
+        logging.getLogger(library).setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"):
+        program = torch.onnx.export(
+            _Tick(controller, actor).eval(),
+            examples,
+            input_names=[*controller.inputs, "state"],
+            output_names=OUTPUTS,
+            dynamic_shapes=(tuple({0: batch} for _ in examples),),
+            opset_version=OPSET,
+            dynamo=True,
+            verbose=False,
+        )
+    assert program is not None
+    model: onnx.ModelProto = program.model_proto
+    model.ir_version = IR_VERSION
+    # The exporter's notes hold stack traces, with paths of the computer that trained.
+    graph = model.graph
+    del graph.value_info[:]
+    for element in (model, graph, *graph.node, *graph.input, *graph.output, *graph.initializer):
+        del element.metadata_props[:]
+    return model

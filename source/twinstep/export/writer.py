@@ -1,0 +1,79 @@
+"""Writes a policy file, and refuses to if it does not act as the trained policy does."""
+
+import dataclasses
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import torch
+from torch import nn
+
+from twinstep.env.environment import Env
+from twinstep.env.task import Task
+from twinstep.errors import require
+from twinstep.export.graph import trace
+from twinstep.files import replacing
+from twinstep.robot.files import robot_to_record
+from twinstep_deploy import PolicyFile
+from twinstep_deploy.contract import FORMAT, METADATA_KEY, Joint, graph_digest
+
+ROBOT_KEY = "twinstep.robot"
+TOLERANCE = 1e-4
+_WORLDS, _TICKS, _RESET_EVERY = 5, 120, 20
+
+
+def write_policy(task: Task, actor: nn.Module, path: Path, about: dict[str, Any]) -> None:
+    """`about` joins the metadata, and must name the task."""
+    env = Env(task, _WORLDS, threads=1)
+    model = trace(env.controller, actor, env.sensors, env.state)
+    meta = describe(task) | about | {"graph_sha256": graph_digest(model.SerializeToString())}
+    robot = robot_to_record(task.robot)
+    onnx.helper.set_model_props(model, {METADATA_KEY: json.dumps(meta), ROBOT_KEY: json.dumps(robot)})
+    with replacing(path) as temporary:
+        temporary.write_bytes(model.SerializeToString())
+        difference = replay_difference(PolicyFile(temporary), actor, task)
+        require(
+            difference <= TOLERANCE,
+            f"The exported policy differs from the trained one by {difference:.2g}, so {path} was not "
+            "written. Observation terms must depend on their readings alone, without branching on values.",
+        )
+
+
+def describe(task: Task) -> dict[str, Any]:
+    robot = task.robot
+    joints = [
+        Joint(name, motor.kp, motor.kd, motor.default, robot.joint_range(name), motor.torque_limit)
+        for name, motor in robot.motors.items()
+    ]
+    slots = {name: motor.slot for name, motor in robot.motors.items() if motor.slot is not None}
+    meta = {
+        "format": FORMAT,
+        "kind": task.kind,
+        "robot": robot.name,
+        "control_dt": task.control_dt,
+        "joints": [dataclasses.asdict(joint) for joint in joints],
+        "hardware": robot.hardware | {"slots": slots},
+    }
+    for event in task.events.values():
+        meta |= event.describe()
+    return meta
+
+
+@torch.no_grad()
+def replay_difference(policy: PolicyFile, actor: nn.Module, task: Task) -> float:
+    """The largest gap, in targets or memory, between the file and training over episodes with resets."""
+    env, gaps = Env(task, _WORLDS, threads=1, seed=1), []
+    state = policy.start(_WORLDS)
+    for tick in range(1, _TICKS + 1):
+        action = actor(env.observation[:, : env.spaces.actor_size])
+        expected = [part.numpy() for part in env.controller.act(env.sensors, env.state, action)]
+        found = policy({name: value.numpy() for name, value in env.sensors.items()}, state)
+        gaps += [np.abs(ours - theirs).max() for ours, theirs in zip(found, expected, strict=True)]
+        step = env.step(action)
+        restarted = torch.arange(_WORLDS) * _RESET_EVERY == tick
+        env.reset(restarted)
+        # Training's memory goes on, since rounding would grow through the last action without physics.
+        state = expected[1] * ~(step.terminated | step.truncated | restarted).numpy()[:, None]
+    return float(np.max(gaps))

@@ -1,0 +1,1 @@
+"""Learners. They know an environment only through `protocol`."""

@@ -1,0 +1,42 @@
+"""The learners by name, each in a small size for CPUs and a full size for GPUs."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import torch
+
+from twinstep.errors import unknown
+from twinstep.learn import fastsac, ppo
+from twinstep.learn.protocol import Learner, Spaces
+
+
+class Settings(Protocol):
+    def default_steps(self, num_envs: int) -> int:
+        """The length of a run that is given no budget."""
+
+    def memory(self, spaces: Spaces, num_envs: int) -> int:
+        """A rough count of the bytes that the learner needs."""
+
+
+@dataclass(frozen=True)
+class Algorithm:
+    make: Callable[[Any, Spaces, int, torch.device, int], Learner]
+    sizes: dict[str, tuple[int, Settings]]
+    """Worlds and settings, under "small" and "full"."""
+    overlaps: bool
+    """Whether it learns while CPU physics runs, so that the two must share the cores."""
+
+
+ALGORITHMS = {
+    "fastsac": Algorithm(
+        fastsac.FastSac, {"small": (256, fastsac.FastSacSettings()), "full": (4096, fastsac.FULL)}, True
+    ),
+    "ppo": Algorithm(ppo.Ppo, {"small": (256, ppo.PpoSettings()), "full": (4096, ppo.FULL)}, False),
+}
+
+
+def find_algorithm(name: str) -> Algorithm:
+    if name not in ALGORITHMS:
+        raise unknown("algorithm", name, ALGORITHMS)
+    return ALGORITHMS[name]

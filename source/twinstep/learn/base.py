@@ -1,0 +1,82 @@
+"""What FastSAC and PPO have in common: normalisation, symmetry, statistics and saving."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from twinstep.learn.networks import Normaliser, Policy, Symmetry
+from twinstep.learn.optimiser import Optimiser
+from twinstep.learn.protocol import Environment, Spaces, Step
+from twinstep.randomness import Random, derive_seed
+
+
+class BaseLearner:
+    averaged_actor: torch.nn.Module
+
+    def __init__(self, spaces: Spaces, device: torch.device, seed: int, mirror: bool) -> None:
+        self.spaces, self.device, self.steps = spaces, device, 0
+        self.random = Random(derive_seed(seed, "learner"), device)
+        self.normaliser = Normaliser(spaces.observation_size).to(device)
+        self.symmetry = Symmetry(spaces).to(device) if mirror and spaces.mirrors else None
+        self.parts: dict[str, Any] = {"random": self.random, "normaliser": self.normaliser}
+        """All that has a state_dict, by its name in checkpoints."""
+        self._latest: dict[str, Tensor] = {}
+
+    def step_env(self, env: Environment, action: Tensor) -> Step:
+        """The environment may live on another device than the learner."""
+        return Step(*(part.to(self.device) for part in env.step(action.to(env.device))))
+
+    def with_mirrored_observations(self, observation: Tensor) -> Tensor:
+        return torch.cat([observation, self.symmetry.observation(observation)]) if self.symmetry else observation
+
+    def with_mirrored_actions(self, action: Tensor) -> Tensor:
+        return torch.cat([action, self.symmetry.action(action)]) if self.symmetry else action
+
+    def repeated_for_mirror(self, values: Tensor) -> Tensor:
+        return torch.cat([values, values]) if self.symmetry else values
+
+    def note(self, **figures: Tensor) -> None:
+        self._latest |= {name: value.detach() for name, value in figures.items()}
+
+    def take_statistics(self) -> dict[str, float]:
+        figures = {f"learner/{name}": float(value) for name, value in self._latest.items()}
+        skipped = sum(float(part.skipped) for part in self.parts.values() if isinstance(part, Optimiser))
+        return figures | {"skipped_updates": skipped}
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"steps": self.steps} | {name: part.state_dict() for name, part in self.parts.items()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.steps = state["steps"]
+        for name, part in self.parts.items():
+            part.load_state_dict(state[name])
+
+    def policy(self) -> torch.nn.Module:
+        return Policy(self.normaliser, self.averaged_actor, self.symmetry)
+
+    def load_policy_state(self, state: dict[str, Any]) -> None:
+        self.steps = state["steps"]
+        for name in ("normaliser", "averaged_actor"):
+            self.parts[name].load_state_dict(state[name])
+
+    def experience(self) -> dict[str, Any] | None:
+        return None
+
+    def load_experience(self, state: dict[str, Any]) -> None:
+        """Only off-policy learners keep any."""
+
+
+@contextlib.contextmanager
+def seeded_initialisation(seed: int) -> Iterator[None]:
+    """Layers draw their first weights from torch's global stream. Leave that as the caller had it."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(derive_seed(seed, "weights"))
+        yield
+
+
+@torch.no_grad()
+def move_towards(follower: torch.nn.Module, leader: torch.nn.Module, share: float) -> None:
+    torch._foreach_lerp_(list(follower.parameters()), list(leader.parameters()), share)

@@ -1,0 +1,43 @@
+"""Leg kinematics around the default pose."""
+
+import copy
+
+import mujoco
+import numpy as np
+from numpy.typing import NDArray
+
+from twinstep.robot.description import Robot
+
+_DAMPING = 1e-4
+_ITERATIONS = 50
+
+
+def leg_joints(robot: Robot, foot: str) -> list[str]:
+    """The leg joints between the base and this foot, from the hip down."""
+    model, chain = robot.model, []
+    body = model.body(foot).id
+    while body:
+        chain += [model.joint(joint).name for joint in np.flatnonzero(model.jnt_bodyid == body)[::-1]]
+        body = model.body_parentid[body]
+    return [name for name in reversed(chain) if name in robot.joints("leg")]
+
+
+def offsets_to_move(robot: Robot, foot: str, shift: tuple[float, ...], yaw: float = 0) -> NDArray[np.float64]:
+    """Offsets of all joints from the default pose that shift and turn a level foot, or come nearest."""
+    model, data, joints = robot.model, copy.copy(robot.standing), leg_joints(robot, foot)
+    body, columns = data.body(foot), [model.joint(name).dofadr[0] for name in joints]
+    rows = [model.joint(name).qposadr[0] for name in joints]
+    goal_pos, goal_quat = body.xpos + shift, np.zeros(4)
+    mujoco.mju_mulQuat(goal_quat, np.array([np.cos(yaw / 2), 0, 0, np.sin(yaw / 2)]), body.xquat)
+    # Position comes first, for legs that lack a joint to keep the foot level.
+    weights, jacobian, turn = np.repeat([1, 0.1], 3), np.zeros((6, model.nv)), np.zeros(3)
+    for _ in range(_ITERATIONS):
+        mujoco.mj_kinematics(model, data)
+        mujoco.mj_comPos(model, data)
+        mujoco.mj_jacBody(model, data, jacobian[:3], jacobian[3:], body.id)
+        mujoco.mju_subQuat(turn, goal_quat, body.xquat)
+        error = weights * np.r_[goal_pos - body.xpos, body.xmat.reshape(3, 3) @ turn]
+        slope = weights[:, None] * jacobian[:, columns]
+        change = np.linalg.solve(slope.T @ slope + _DAMPING * np.eye(len(joints)), slope.T @ error)
+        data.qpos[rows] += change.clip(-0.2, 0.2)
+    return np.array([data.joint(name).qpos[0] - motor.default for name, motor in robot.motors.items()])

@@ -1,0 +1,49 @@
+"""Batched rotations. Quaternions are wxyz and take body to world."""
+
+import torch
+from torch import Tensor
+
+
+def rotate(quat: Tensor, vector: Tensor) -> Tensor:
+    """A body-frame vector in the world frame."""
+    axis, vector = torch.broadcast_tensors(quat[..., 1:], vector)
+    twist = 2 * torch.linalg.cross(axis, vector)
+    return vector + quat[..., :1] * twist + torch.linalg.cross(axis, twist)
+
+
+def conjugate(quat: Tensor) -> Tensor:
+    return torch.cat([quat[..., :1], -quat[..., 1:]], -1)
+
+
+def unrotate(quat: Tensor, vector: Tensor) -> Tensor:
+    """A world-frame vector in the body frame."""
+    return rotate(conjugate(quat), vector)
+
+
+def multiply(first: Tensor, second: Tensor) -> Tensor:
+    aw, ax, ay, az = first.unbind(-1)
+    bw, bx, by, bz = second.unbind(-1)
+    parts = [
+        aw * bw - ax * bx - ay * by - az * bz,
+        aw * bx + ax * bw + ay * bz - az * by,
+        aw * by - ax * bz + ay * bw + az * bx,
+        aw * bz + ax * by - ay * bx + az * bw,
+    ]
+    return torch.stack(parts, -1)
+
+
+def down(quat: Tensor) -> Tensor:
+    """The direction of gravity in the body frame."""
+    w, x, y, z = quat.unbind(-1)
+    return 2 * torch.stack([w * y - x * z, -(w * x + y * z), x * x + y * y - 0.5], -1)
+
+
+def from_yaw(angle: Tensor) -> Tensor:
+    zero = torch.zeros_like(angle)
+    return torch.stack([(angle / 2).cos(), zero, zero, (angle / 2).sin()], -1)
+
+
+def from_small_angles(angles: Tensor) -> Tensor:
+    """The rotation by a rotation vector, to within 1% of its length up to 0.3 rad."""
+    quat = torch.cat([torch.ones_like(angles[..., :1]), angles / 2], -1)
+    return quat / quat.norm(dim=-1, keepdim=True)

@@ -1,0 +1,151 @@
+"""Everything that decides a run, settled once and stored as its config.json."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+from importlib import metadata
+from types import MappingProxyType
+from typing import Any
+
+import torch
+
+from twinstep import settings
+from twinstep.env.registry import is_file, load_task
+from twinstep.env.task import Task
+from twinstep.errors import TwinstepError, require, unknown
+from twinstep.learn.acceleration import best_precision
+from twinstep.learn.algorithms import Settings, find_algorithm
+from twinstep.machine import available_cores
+from twinstep.robot.files import robot_from_record, robot_to_record
+from twinstep.run.resources import choose_devices
+
+FORMAT = 1
+UNREGISTERED = "custom"
+MAX_WORLDS = 1 << 24
+
+
+@dataclass(frozen=True)
+class RunConfig:
+    task: str
+    algo: str
+    size: str
+    sim: str
+    device: str
+    num_envs: int
+    seed: int
+    threads: int
+    steps: int | None
+    minutes: float | None
+    settings: dict[str, Any]
+    """Every setting of task and learner, so that a later change of defaults leaves this run alone."""
+    robot: dict[str, Any]
+    versions: dict[str, str]
+    format: int = FORMAT
+
+    def __post_init__(self) -> None:
+        require(self.num_envs >= 1, "--num-envs must be at least 1.")
+        require(self.num_envs <= MAX_WORLDS, f"{self.num_envs:,} worlds cannot fit in memory. Lower --num-envs.")
+        require(0 <= self.seed < 2**63, "--seed must be a whole number from 0 up.")
+        require(1 <= self.threads <= 4096, "--threads must lie between 1 and 4096.")
+        require((self.steps is None) != (self.minutes is None), "Give --minutes or --steps, not both.")
+        require(self.steps is None or self.steps >= 1, "--steps must be at least 1.")
+        require(self.minutes is None or 0 < self.minutes < 1e9, "--minutes must be a number above 0.")
+
+    def learner_settings(self) -> Settings:
+        return _apply(_defaults(self.algo, self.size)[1], self.settings, "learner.")
+
+    def rebuild_task(self, given: str | Task | None = None) -> Task:
+        """The run's task. One from a Python file has to be given again: opening a run never runs code."""
+        if given is None:
+            registered = self.task != UNREGISTERED and not is_file(self.task)
+            require(registered, f"This run's task, {self.task}, is not registered. Name its file as the task.")
+            given = self.task
+        if isinstance(given, str):
+            require(is_file(given) or given == self.task, f"This run trains {self.task}, not {given}.")
+            given = load_task(given, robot_from_record(self.robot))
+        known = settings.flatten(given, "task.")
+        return _apply(given, {name: value for name, value in self.settings.items() if name in known}, "task.")
+
+
+def plan_run(
+    name: str,
+    task: Task,
+    *,
+    algo: str,
+    size: str | None = None,
+    sim: str | None = None,
+    device: str | None = None,
+    num_envs: int | None = None,
+    seed: int = 0,
+    threads: int | None = None,
+    steps: int | None = None,
+    minutes: float | None = None,
+    changes: Mapping[str, object] = MappingProxyType({}),
+) -> tuple[RunConfig, Task]:
+    """Fill in what the user left open."""
+    for key in changes:
+        require(key.startswith(("task.", "learner.")), f"The setting {key!r} must start with task. or learner.")
+    sim, learner_device = choose_devices(sim, device)
+    size = size or ("small" if learner_device.type == "cpu" else "full")
+    task = _apply(task, changes, "task.")
+    worlds, learner = _defaults(algo, size)
+    tuning = task.tuning.get(algo, {}) | task.tuning.get(f"{algo}/{size}", {})
+    worlds = tuning.pop("num_envs", worlds)
+    worlds = worlds if num_envs is None else num_envs
+    learner = _fit_learner(learner, task, learner_device, tuning, changes)
+    if steps is None and minutes is None:
+        steps = learner.default_steps(worlds)
+    config = RunConfig(
+        task=name,
+        algo=algo,
+        size=size,
+        sim=sim,
+        device=str(learner_device),
+        num_envs=worlds,
+        seed=seed,
+        threads=available_cores() if threads is None else threads,
+        steps=steps,
+        minutes=minutes,
+        settings=settings.flatten(task, "task.") | settings.flatten(learner, "learner."),
+        robot=robot_to_record(task.robot),
+        versions={package: metadata.version(package) for package in ("twinstep", "torch", "mujoco")},
+    )
+    return config, task
+
+
+def with_budget(config: RunConfig, steps: int | None, minutes: float | None) -> RunConfig:
+    if steps is None and minutes is None:
+        return config
+    return dataclasses.replace(config, steps=steps, minutes=minutes)
+
+
+def _defaults(algo: str, size: str) -> tuple[int, Settings]:
+    sizes = find_algorithm(algo).sizes
+    if size not in sizes:
+        raise unknown("size", size, sizes)
+    return sizes[size]
+
+
+def _fit_learner(
+    learner: Settings, task: Task, device: torch.device, tuning: dict[str, Any], changes: Mapping[str, object]
+) -> Settings:
+    """The machine's choices, then the task's, then the user's."""
+    learner = settings.override(learner, {"precision": best_precision(device)} | tuning)
+    learner = _apply(learner, changes, "learner.")
+    values = settings.flatten(learner)
+    if "support" in values and "support" not in tuning and "learner.support" not in changes:
+        learner = settings.override(learner, {"support": _return_range(task, float(str(values["gamma"])))})
+    return learner
+
+
+def _return_range(task: Task, gamma: float) -> tuple[float, float]:
+    """Where returns lie if reward terms stay within 0 to 1, and a policy soon avoids most costs."""
+    weights = [reward.weight * task.control_dt / (1 - gamma) for reward in task.rewards.values()]
+    best, worst = sum(w for w in weights if w > 0), sum(w for w in weights if w < 0)
+    if not best and not worst:
+        raise TwinstepError("Every reward has weight 0, so there is nothing to learn.")
+    return (round(-0.15 * best, 6), round(1.15 * best, 6)) if best else (1.15 * worst, -0.15 * worst)
+
+
+def _apply(node: settings.T, changes: Mapping[str, object], prefix: str) -> settings.T:
+    return settings.override(node, {key: x for key, x in changes.items() if key.startswith(prefix)}, prefix)

@@ -1,0 +1,112 @@
+"""Tries each thing that twinstep needs from the computer."""
+
+import os
+import platform
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib import metadata
+from typing import Literal
+
+from twinstep import plugins
+from twinstep.errors import require
+from twinstep.machine import available_cores, available_memory
+
+Status = Literal["ok", "note", "fail"]
+
+
+@dataclass(frozen=True)
+class Finding:
+    subject: str
+    status: Status
+    """"note" marks something optional that is missing, "fail" something that stops training."""
+    detail: str
+
+
+def diagnose() -> list[Finding]:
+    checks: list[tuple[str, Callable[[], str], Status]] = [
+        ("machine", _machine, "fail"),
+        ("packages", _packages, "fail"),
+        ("gpu", _gpu, "note"),
+        ("cpu simulator", _cpu_simulator, "fail"),
+        ("warp simulator", _warp_simulator, "note"),
+        ("policy files", _policy_files, "fail"),
+        ("compiler", _compiler, "note"),
+        ("video", _video, "note"),
+        ("plugins", _plugins, "note"),
+    ]
+    findings = []
+    for subject, check, severity in checks:
+        try:
+            findings.append(Finding(subject, "ok", check()))
+        except Exception as error:  # a doctor reports whatever breaks
+            findings.append(Finding(subject, severity, str(error)))
+    return findings
+
+
+def _machine() -> str:
+    return f"Python {platform.python_version()}, {available_cores()} cores, {available_memory() / 2**30:.1f} GB free"
+
+
+def _packages() -> str:
+    names = ("twinstep", "torch", "mujoco", "mujoco-warp", "onnxruntime")
+    return ", ".join(f"{name} {metadata.version(name)}" for name in names)
+
+
+def _gpu() -> str:
+    import torch
+
+    why = "finds no CUDA device" if torch.version.cuda else "is built without CUDA"
+    require(torch.cuda.is_available(), f"torch {why}, so training uses the cpu simulator and small settings.")
+    return f"{torch.cuda.get_device_name()}; training uses the warp simulator and full settings"
+
+
+def _cpu_simulator() -> str:
+    import torch
+
+    from twinstep import Env, load_task
+    from twinstep.learn.acceleration import best_precision
+
+    env = Env(load_task("g1-walk"), 2)
+    require(env.step(torch.zeros(2, env.spaces.action_size)).valid.all(), "A step gave non-finite values.")
+    return f"steps; a learner on this CPU uses {best_precision(torch.device('cpu'))}"
+
+
+def _warp_simulator() -> str:
+    import mujoco_warp
+    import torch
+
+    from twinstep import Env, load_task
+    from twinstep.sim.agreement import require_agreement
+
+    if not torch.cuda.is_available():
+        return f"{mujoco_warp.__name__} imports; without a GPU, --sim warp runs on one CPU core"
+    env = Env(load_task("g1-walk"), 4)
+    require_agreement("warp", env.scene, env.variation, torch.device("cuda", 0))
+    return "agrees with MuJoCo on the GPU"
+
+
+def _policy_files() -> str:
+    from twinstep.run.policies import load_policy
+
+    return f"the shipped {load_policy('g1-walk').meta['task']} policy loads and runs"
+
+
+def _compiler() -> str:
+    found = shutil.which(os.environ.get("CXX", "clang++" if platform.system() == "Darwin" else "g++"))
+    require(found, "No C++ compiler, so long runs go uncompiled and somewhat slower. Install g++.")
+    return str(found)
+
+
+def _video() -> str:
+    from twinstep.view.video import HOW_TO_GET_A_RENDERER, find_renderer
+
+    backend = find_renderer()
+    require(backend, f"No OpenGL renderer works, so runs end without a video. {HOW_TO_GET_A_RENDERER}")
+    return f"renders with {backend}"
+
+
+def _plugins() -> str:
+    kinds: tuple[plugins.Kind, ...] = ("task", "robot", "command")
+    loaded = [plugins.load(kind, name) for kind in kinds for name in plugins.names(kind)]
+    return f"all {len(loaded)} tasks, robots and commands load"

@@ -1,0 +1,107 @@
+"""Finding the policy that a user means, and exporting one from a run."""
+
+import dataclasses
+import json
+from pathlib import Path
+
+import torch
+
+import twinstep_assets
+from twinstep.env.environment import Env
+from twinstep.env.registry import is_file, load_task
+from twinstep.env.task import Task
+from twinstep.errors import TwinstepError, require, unknown
+from twinstep.export.writer import ROBOT_KEY, write_policy
+from twinstep.files import write_whole
+from twinstep.learn.algorithms import find_algorithm
+from twinstep.learn.protocol import Learner
+from twinstep.robot import Robot, load_robot
+from twinstep.robot.files import robot_from_record
+from twinstep.run.config import UNREGISTERED, RunConfig
+from twinstep.run.folder import RunFolder
+from twinstep_deploy import PolicyFile
+
+
+def load_policy(source: str | Path) -> PolicyFile:
+    """A policy file, a run folder's policy, or a shipped policy by its task's name."""
+    path, shipped = Path(source), twinstep_assets.shipped_policies()
+    if _is_run(path):
+        policy = RunFolder(path).policy_file
+        require(policy.exists(), f"{path} has no policy yet. Run: twinstep export {path} --out {policy}")
+        return PolicyFile(policy)
+    if path.is_file():
+        return PolicyFile(path)
+    if str(source) in shipped:
+        return PolicyFile(shipped[str(source)])
+    require(not path.is_dir(), f"{path} is not a run folder: it has no config.json.")
+    require(not path.suffix and len(path.parts) == 1, f"There is no policy file or run folder {path}.")
+    raise unknown("policy", str(source), shipped)
+
+
+def export_policy(source: str | Path, out: str | Path, *, task: str | Task | None = None) -> Path:
+    """Write the policy of a run's newest checkpoint, or a shipped policy, to `out`."""
+    out, folder = Path(out), RunFolder(Path(source))
+    require(out.suffix == ".onnx", f"A policy file's name ends in .onnx, unlike {out.name!r}.")
+    if not _is_run(folder.path) or not folder.config_file.exists():
+        write_whole(out, load_policy(source).path.read_bytes())
+        return out
+    config = folder.read_config()
+    built = config.rebuild_task(task)
+    state = folder.load_checkpoint()
+    spaces = Env(built, 1, threads=1).spaces
+    learner = find_algorithm(config.algo).make(config.learner_settings(), spaces, 1, torch.device("cpu"), 0)
+    try:
+        learner.load_policy_state(state["learner"])
+    except (KeyError, RuntimeError) as error:
+        raise TwinstepError(f"The checkpoint in {folder.path} does not fit its task. Has that changed?") from error
+    write_run_policy(config, built, learner, out)
+    return out
+
+
+def write_run_policy(config: RunConfig, task: Task, learner: Learner, path: Path) -> None:
+    training = {key: getattr(config, key) for key in ("algo", "size", "sim", "num_envs", "seed")}
+    about = {"task": config.task, "training": training | {"steps": learner.steps}}
+    write_policy(task, learner.policy(), path, about)
+
+
+def policy_task(policy: PolicyFile, task: str | Task | None) -> Task:
+    """The task to run a policy file in, on the robot and with the gains that the file gives."""
+    if task is None:
+        task = policy.meta["task"]
+        registered = task != UNREGISTERED and not is_file(task)
+        require(registered, f"This policy's task, {task}, is not registered. Name one, or its file, with --task.")
+    robot = _policy_robot(policy)
+    built = task if isinstance(task, Task) else load_task(task, robot)
+    same = built.robot.motors.keys() == robot.motors.keys()
+    require(same, f"{policy.path} is for {robot.name}, and the task for {built.robot.name}.")
+    require(built.kind == policy.meta["kind"], f"{policy.path} is not a {built.kind} policy, as the task needs.")
+    return dataclasses.replace(built, robot=robot)
+
+
+def _policy_robot(policy: PolicyFile) -> Robot:
+    """Its joints come in the file's order, so that sensors and targets line up with the graph."""
+    if ROBOT_KEY in policy.attachments:
+        try:
+            robot = robot_from_record(json.loads(policy.attachments[ROBOT_KEY]))
+        except (TwinstepError, TypeError, ValueError) as error:
+            raise TwinstepError(f"The robot inside {policy.path} is damaged: {error}") from error
+    else:
+        robot = load_robot(Path(policy.meta["robot"]).stem)
+    differing = sorted(robot.motors.keys() ^ {joint.name for joint in policy.joints})
+    require(not differing, f"{policy.path} and the robot {robot.name} differ in: {', '.join(differing)}.")
+    motors = {
+        joint.name: dataclasses.replace(
+            robot.motors[joint.name],
+            kp=joint.kp,
+            kd=joint.kd,
+            default=joint.default,
+            torque_limit=joint.torque_limit,
+        )
+        for joint in policy.joints
+    }
+    return dataclasses.replace(robot, motors=motors)
+
+
+def _is_run(path: Path) -> bool:
+    folder = RunFolder(path)
+    return folder.config_file.is_file() or folder.policy_file.is_file()

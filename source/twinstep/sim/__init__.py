@@ -1,0 +1,8 @@
+"""Physics backends behind one protocol. Nothing here knows of tasks."""
+
+from twinstep.sim.backends import BACKENDS, make_simulator
+from twinstep.sim.protocol import Simulator
+from twinstep.sim.scene import Physics, Scene
+from twinstep.sim.variation import Variation
+
+__all__ = ["BACKENDS", "Physics", "Scene", "Simulator", "Variation", "make_simulator"]

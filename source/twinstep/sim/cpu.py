@@ -1,0 +1,84 @@
+"""The `cpu` backend: MuJoCo's own engine on a thread pool."""
+
+import mujoco
+import numpy as np
+import torch
+from mujoco.batch import Batch, SimulationError
+from torch import Tensor
+
+from twinstep.sim.scene import Scene
+from twinstep.sim.variation import Variation
+
+_WARNING = mujoco.mjtWarning
+_OVERFLOWS = {"contacts": int(_WARNING.mjWARN_CONTACTFULL), "constraints": int(_WARNING.mjWARN_CNSTRFULL)}
+
+
+class CpuSimulator:
+    on_host = True
+    device = torch.device("cpu")
+
+    def __init__(self, scene: Scene, variation: Variation, threads: int) -> None:
+        _keep_log_off_disk()
+        self.scene = scene
+        self.batch = Batch(scene.model, variation.num_worlds, threads)
+        for name, values in variation.model_fields(scene).items():
+            self.batch.expand(name)[:] = values
+        self.batch.set_const()
+        # MuJoCo works in double precision, so each field has a float32 copy for torch.
+        fields = [self.batch.bind(name) for name in ("qpos", "qvel", "xpos", "xquat")]
+        self._copies = [(field, np.zeros(field.shape, np.float32)) for field in fields]
+        self.qpos, self.qvel, self.body_pos, self.body_quat = (torch.from_numpy(c) for _, c in self._copies)
+        self._overflows = dict.fromkeys(_OVERFLOWS, 0)
+
+    def step(self, targets: Tensor) -> Tensor:
+        try:
+            self.batch.rollout(targets.shape[1], targets.numpy(), record=())
+        except SimulationError as error:
+            self.batch.qvel[error.ids] = np.nan
+        with np.errstate(over="ignore", invalid="ignore"):
+            for field, copy in self._copies:
+                copy[:] = field
+        # One sum shows a NaN, an infinity or an absurd value anywhere in the row.
+        broken = ~(self.qpos.abs().sum(1) + self.qvel.abs().sum(1) < 1e6)
+        counts = self.batch.warning[:, :, 1]
+        if counts.any():
+            # A rollout stops at any warning, so none of these worlds has had its whole step.
+            broken |= torch.from_numpy(counts.any(axis=1))
+            for name, column in _OVERFLOWS.items():
+                self._overflows[name] += int(np.count_nonzero(counts[:, column]))
+            counts[:] = 0
+        return broken
+
+    def place(self, mask: Tensor, qpos: Tensor, qvel: Tensor) -> None:
+        worlds = np.flatnonzero(mask.numpy())
+        self.batch.state[worlds] = 0
+        self.batch.qpos[worlds] = qpos.numpy()[worlds]
+        self.batch.qvel[worlds] = qvel.numpy()[worlds]
+        self.batch.forward(worlds, mujoco.mjtStage.mjSTAGE_POS)
+        for field, copy in self._copies:
+            copy[worlds] = field[worlds]
+
+    def push(self, velocity: Tensor) -> None:
+        self.batch.qvel[:, :6] += velocity.numpy()
+
+    def take_overflows(self) -> dict[str, int]:
+        counts, self._overflows = self._overflows, dict.fromkeys(_OVERFLOWS, 0)
+        return {name: count for name, count in counts.items() if count}
+
+    def state_dict(self) -> dict[str, Tensor]:
+        return {name: tensor.clone() for name, tensor in self._state().items()}
+
+    def load_state_dict(self, state: dict[str, Tensor]) -> None:
+        for name, tensor in self._state().items():
+            tensor.copy_(state[name])
+
+    def _state(self) -> dict[str, Tensor]:
+        outputs = {name: getattr(self, name) for name in ("qpos", "qvel", "body_pos", "body_quat")}
+        return outputs | {"integration": torch.from_numpy(self.batch.state)}
+
+
+def _keep_log_off_disk() -> None:
+    """MuJoCo would write MUJOCO_LOG.TXT into the working directory. We count its warnings instead."""
+    config = mujoco.MjLogConfig.get()
+    config.logto_file = False
+    config.set()

@@ -1,0 +1,112 @@
+"""Builds the MuJoCo model that every backend simulates: a robot with servos, on the ground."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import mujoco
+import numpy as np
+
+from twinstep.errors import require
+from twinstep.robot import Robot
+
+GROUND = "ground"
+
+
+@dataclass(frozen=True)
+class Physics:
+    time_step: float = 0.01
+    welded: tuple[str, ...] = ()
+    """Joints fixed at their default angle, which makes a step cheaper. The policy file holds them there."""
+    joint_friction: float = 0.0
+    """Dry friction in every joint, in N·m."""
+
+    def __post_init__(self) -> None:
+        require(1e-4 <= self.time_step <= 0.05, "time_step must lie between 0.0001 and 0.05 s.")
+        require(self.joint_friction >= 0, "joint_friction cannot be negative.")
+
+
+@dataclass(frozen=True)
+class Scene:
+    robot: Robot
+    physics: Physics
+
+    @cached_property
+    def model(self) -> mujoco.MjModel:
+        spec = self.spec()
+        spec.compiler.fusestatic = True
+        for geom in [geom for geom in spec.geoms if not geom.contype and not geom.conaffinity]:
+            spec.delete(geom)
+        return spec.compile()
+
+    @cached_property
+    def joints(self) -> tuple[str, ...]:
+        """The joints that move, in the order of the simulator's positions, velocities and targets."""
+        model = self.robot.model
+        names = (model.joint(index).name for index in range(1, model.njnt))
+        return tuple(name for name in names if name not in self.physics.welded)
+
+    def body_index(self, name: str) -> int:
+        """The body of `model` that is this one, or that it was welded into."""
+        body = self.robot.model.body(name)
+        while mujoco.mj_name2id(self.model, mujoco.mjtObj.mjOBJ_BODY, body.name) < 0:
+            body = self.robot.model.body(body.parentid[0])
+        return int(self.model.body(body.name).id)
+
+    def contact_capacity(self) -> tuple[int, int]:
+        """Contacts and constraint rows of a world in which every shape touches and every limit binds."""
+        kinds, types = self.model.geom_type[self.model.geom_bodyid > 0], mujoco.mjtGeom
+        points = np.select([kinds == types.mjGEOM_SPHERE, kinds == types.mjGEOM_CAPSULE], [1, 2], 4)
+        contacts = int(points.sum())
+        return contacts, 4 * contacts + 2 * len(self.joints)
+
+    def spec(self) -> mujoco.MjSpec:
+        """The scene with all its shapes, as pictures need it."""
+        spec = mujoco.MjSpec.from_string(self.robot.mjcf)
+        for element in [*spec.sensors, *spec.actuators, *spec.keys]:
+            spec.delete(element)
+        for name in self.physics.welded:
+            _weld(spec, name, self.robot.motors[name].default)
+        for name in self.joints:
+            self._add_servo(spec, name)
+        self._add_ground(spec)
+        spec.option.timestep = self.physics.time_step
+        spec.option.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
+        spec.option.tolerance = 1e-6  # as far as single precision goes, so that backends agree
+        # Left alone, MuJoCo would reset a world that turns non-finite and report success.
+        spec.option.disableflags |= mujoco.mjtDisableBit.mjDSBL_AUTORESET
+        # One robot is one island and has few shapes: searching for either only costs time.
+        spec.option.disableflags |= mujoco.mjtDisableBit.mjDSBL_ISLAND | mujoco.mjtDisableBit.mjDSBL_MIDPHASE
+        return spec
+
+    def _add_servo(self, spec: mujoco.MjSpec, name: str) -> None:
+        motor, joint = self.robot.motors[name], spec.joint(name)
+        joint.armature = motor.armature
+        joint.frictionloss = self.physics.joint_friction
+        joint.actfrclimited = mujoco.mjtLimited.mjLIMITED_FALSE
+        servo = spec.add_actuator(name=name, target=name, trntype=mujoco.mjtTrn.mjTRN_JOINT)
+        servo.set_to_position(kp=motor.kp, kv=motor.kd)
+        servo.forcelimited = mujoco.mjtLimited.mjLIMITED_TRUE
+        servo.forcerange = [-motor.torque_limit, motor.torque_limit]
+
+    def _add_ground(self, spec: mujoco.MjSpec) -> None:
+        for geom in spec.geoms:
+            collides = (geom.contype or geom.conaffinity) and geom.parent.name in self.robot.roles.feet
+            geom.contype, geom.conaffinity, geom.priority = 0, int(bool(collides)), 0
+        # With priority the ground's friction counts. Otherwise the larger of the two would, and
+        # randomising it downwards would do nothing.
+        spec.worldbody.add_geom(name=GROUND, type=mujoco.mjtGeom.mjGEOM_PLANE, size=[0, 0, 1], priority=1)
+
+
+def _weld(spec: mujoco.MjSpec, name: str, angle: float) -> None:
+    joint = spec.joint(name)
+    body, compiled = joint.parent, spec.copy().compile()
+    data = mujoco.MjData(compiled)
+    data.joint(name).qpos = angle
+    mujoco.mj_kinematics(compiled, data)
+    child = data.body(compiled.joint(name).bodyid[0])
+    parent = data.body(compiled.body_parentid[child.id])
+    into_parent, quat = parent.xquat * [1, -1, -1, -1], np.zeros(4)
+    mujoco.mju_mulQuat(quat, into_parent, child.xquat)
+    body.pos, body.quat = parent.xmat.reshape(3, 3).T @ (child.xpos - parent.xpos), quat
+    body.alt.type = mujoco.mjtOrientation.mjORIENTATION_QUAT
+    spec.delete(joint)

@@ -1,0 +1,54 @@
+"""How each world's physics differs from the nominal model."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from twinstep.errors import require
+from twinstep.sim.scene import GROUND, Scene
+
+Array = NDArray[np.float64]
+
+
+@dataclass
+class Variation:
+    """Worlds first; bodies are those of `scene.model` and joints those of `scene.joints`."""
+
+    friction: Array
+    body_mass: Array
+    body_com: Array
+    kp: Array
+    kd: Array
+
+    @classmethod
+    def nominal(cls, scene: Scene, num_worlds: int) -> "Variation":
+        model, motors = scene.model, [scene.robot.motors[name] for name in scene.joints]
+        return cls(
+            friction=_tile(model.geom(GROUND).friction[0], num_worlds),
+            body_mass=_tile(model.body_mass, num_worlds),
+            body_com=_tile(model.body_ipos, num_worlds),
+            kp=_tile([motor.kp for motor in motors], num_worlds),
+            kd=_tile([motor.kd for motor in motors], num_worlds),
+        )
+
+    @property
+    def num_worlds(self) -> int:
+        return len(self.friction)
+
+    def model_fields(self, scene: Scene) -> dict[str, Array]:
+        """Per-world values of MuJoCo's model fields."""
+        model = scene.model
+        weightless = (self.body_mass <= 0) & (model.body_mass > 0)
+        require(not weightless.any(), "Randomisation leaves a body without mass. Narrow the mass ranges.")
+        names = ("geom_friction", "actuator_gainprm", "actuator_biasprm")
+        fields = {name: _tile(getattr(model, name), self.num_worlds) for name in names}
+        fields["geom_friction"][:, model.geom(GROUND).id, 0] = self.friction
+        fields["actuator_gainprm"][..., 0] = self.kp
+        fields["actuator_biasprm"][..., 1] = -self.kp
+        fields["actuator_biasprm"][..., 2] = -self.kd
+        return fields | {"body_mass": self.body_mass, "body_ipos": self.body_com}
+
+
+def _tile(values: Array | list[float], count: int) -> Array:
+    return np.repeat(np.asarray(values, np.float64)[None], count, axis=0)

@@ -1,0 +1,1 @@
+"""The built-in tasks, registered through entry points exactly as an outside package would be."""

@@ -1,0 +1,77 @@
+"""Walk at a commanded velocity on flat ground, and stand on a zero command."""
+
+from functools import partial
+
+from twinstep import Actions, Physics, Reward, Robot, Task, load_robot
+from twinstep.env.exam import WalkExam
+from twinstep.env.terms import observations, privileged, randomisers, rewards, terminations
+from twinstep.env.terms.commands import VelocityCommand
+from twinstep.env.terms.curriculum import PenaltyRamp
+from twinstep.env.terms.stepping import Stepping
+
+# Pitch joints make the stride, so they get room to move and little pull towards the default pose.
+ACTION_SCALE = {"pitch": 0.35, "roll": 0.2, "yaw": 0.2}
+POSE_WEIGHT = {"pitch": 0.05, "roll": 1.0, "yaw": 3.0}
+
+
+def walk(robot: Robot) -> Task:
+    legs = robot.joints("leg")
+    pose_weights = {joint: POSE_WEIGHT[robot.axis(joint)] for joint in legs}
+    return Task(
+        robot=robot,
+        # The waist stays free: policies trained with a rigid one fall over on the real, springy one.
+        physics=Physics(time_step=0.01, welded=robot.joints("arm", "head")),
+        actions=Actions({joint: ACTION_SCALE[robot.axis(joint)] for joint in legs}, centre=Stepping.of(robot)),
+        observations={
+            "gyro": observations.gyro,
+            "gravity": observations.gravity,
+            "command": observations.command,
+            "pace": observations.pace,
+            "joint_offsets": observations.joint_offsets,
+            "joint_speeds": observations.joint_speeds,
+            "last_action": observations.last_action,
+            "gait_clock": observations.gait_clock,
+            "turn_lag": observations.turn_lag,
+        },
+        privileged={
+            "base_velocity": privileged.base_velocity,
+            "base_height": privileged.base_height,
+            "foot_heights": privileged.foot_heights,
+            "velocity_error": privileged.velocity_error,
+        },
+        rewards={
+            "alive": Reward(4.0, rewards.alive),
+            "planar_speed": Reward(2.0, rewards.planar_speed),
+            "steady_speed": Reward(1.5, rewards.steady_speed),
+            "yaw_rate": Reward(1.0, rewards.yaw_rate),
+            "steady_yaw_rate": Reward(1.0, rewards.steady_yaw_rate),
+            "foot_swing": Reward(2.0, rewards.foot_swing),
+            "standing_lift": Reward(-0.5, rewards.standing_lift, ramped=True),
+            "action_rate": Reward(-1.0, rewards.action_rate, ramped=True),
+            "tilt": Reward(-10.0, rewards.tilt, ramped=True),
+            "rocking": Reward(-0.15, rewards.rocking, ramped=True),
+            "height_error": Reward(-20.0, rewards.height_error, ramped=True),
+            "foot_tilt": Reward(-2.0, rewards.foot_tilt, ramped=True),
+            "close_feet": Reward(-20.0, rewards.close_feet, ramped=True),
+            "pose_error": Reward(-1.0, partial(rewards.pose_error, weights=pose_weights), ramped=True),
+        },
+        exam=WalkExam(),
+        terminations={"tipped": terminations.tipped, "collapsed": terminations.collapsed},
+        events={
+            "command": VelocityCommand(),
+            "start": randomisers.RandomStart(),
+            "friction": randomisers.Friction(),
+            "mass": randomisers.Mass(),
+            "centre_of_mass": randomisers.CentreOfMass(),
+            "gains": randomisers.Gains(),
+            "delay": randomisers.Delay(),
+            "sensor_noise": randomisers.SensorNoise(),
+            "pushes": randomisers.Pushes(),
+            "penalty_ramp": PenaltyRamp(),
+        },
+    )
+
+
+def g1_walk(robot: Robot | None = None) -> Task:
+    """A Unitree G1 follows velocity commands on flat ground."""
+    return walk(robot or load_robot("g1"))

@@ -1,0 +1,33 @@
+import json
+
+import pytest
+from helpers import needs_shared, walk_trial
+
+import twinstep
+import twinstep_assets
+
+SHIPPED = twinstep_assets.shipped_policies()
+
+
+@pytest.mark.parametrize("name", SHIPPED)
+def test_a_shipped_policy_is_small_and_says_how_it_was_made(name):
+    assert SHIPPED[name].stat().st_size < 1_000_000
+    assert f"twinstep train {name} " in (twinstep_assets.POLICIES / "README.md").read_text()
+
+
+@needs_shared
+@pytest.mark.parametrize("name", [name for name in SHIPPED if "walk" in name])
+def test_a_shipped_walking_policy_passes_the_trial(name):
+    result = walk_trial(SHIPPED[name])
+    assert result["passed"], result
+
+
+@pytest.mark.parametrize(("sim", "episodes"), [("cpu", 16), ("warp", 4)])
+def test_the_shipped_g1_walks_on_each_backend(cli, sim, episodes):
+    result = json.loads(cli("eval", "g1-walk", "--sim", sim, "--episodes", episodes, "--json")[1])
+    assert result["passed"], result
+    assert min(result["speed_error"], result["turn_error"]) > 0
+
+
+def test_export_copies_a_shipped_policy(tmp_path):
+    assert twinstep.export_policy("g1-walk", tmp_path / "g1.onnx").read_bytes() == SHIPPED["g1-walk"].read_bytes()
