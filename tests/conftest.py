@@ -1,11 +1,13 @@
 import hypothesis
 import pytest
 import torch
-from helpers import TINY
 
 import twinstep
+from helpers import TINY
 
-hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=50, database=None
+)
 hypothesis.settings.load_profile("seeded")
 torch.set_num_threads(1)
 

@@ -71,7 +71,11 @@ class Slider:
     def step(self, action):
         self.position = (self.position + 0.2 * action.clamp(-1, 1)).clamp(-2, 2)
         self.age += 1
-        final, reward, never = self.observe(), self.reward(), torch.zeros_like(self.reward(), dtype=torch.bool)
+        final, reward, never = (
+            self.observe(),
+            self.reward(),
+            torch.zeros_like(self.reward(), dtype=torch.bool),
+        )
         timed_out = self.age % self.limit == 0
         if timed_out:
             self.position = self.starts()

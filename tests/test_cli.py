@@ -6,9 +6,9 @@ import sys
 import imageio_ffmpeg
 import numpy as np
 import pytest
-from helpers import TWINSTEP
 
 import twinstep
+from helpers import TWINSTEP
 from twinstep import plugins
 from twinstep.view.video import find_renderer
 
@@ -78,7 +78,9 @@ def test_doctor_finds_that_training_works(cli):
         ("bench env --num-envs 10000000000", "GB of memory"),
     ],
 )
-def test_a_mistake_gets_a_clear_error_and_leaves_nothing_behind(cli, arguments, message, tmp_path, monkeypatch):
+def test_a_mistake_gets_a_clear_error_and_leaves_nothing_behind(
+    cli, arguments, message, tmp_path, monkeypatch
+):
     monkeypatch.chdir(tmp_path)
     status, output, errors = cli(*arguments.split())
     assert (status, output) == (2, "")

@@ -3,8 +3,8 @@ import dataclasses
 import numpy as np
 import pytest
 import torch
-from helpers import assert_identical, roll_out, wiggle, with_events
 
+from helpers import assert_identical, roll_out, wiggle, with_events
 from twinstep import Env, Event, Reward, Signal, TwinstepError
 from twinstep.env.terms import randomisers
 from twinstep.env.terms.commands import velocity_command
@@ -108,12 +108,16 @@ def test_a_fall_terminates_and_is_counted(g1_walk):
     assert not torch.stack([step.truncated for step in steps]).any()
     figures = env.take_statistics()
     assert sum(figures[f"ended/{name}"] for name in g1_walk.terminations) >= 1
-    assert figures["reward"] == pytest.approx(torch.stack([s.reward for s in steps]).mean().item() / env.dt, rel=1e-3)
+    assert figures["reward"] == pytest.approx(
+        torch.stack([s.reward for s in steps]).mean().item() / env.dt, rel=1e-3
+    )
 
 
 @backends
 @pytest.mark.parametrize("source", ["velocity", "huge velocity", "action"])
-def test_a_world_that_turns_non_finite_is_reset_counted_and_marked(g1_walk, sim, source, tmp_path, monkeypatch):
+def test_a_world_that_turns_non_finite_is_reset_counted_and_marked(
+    g1_walk, sim, source, tmp_path, monkeypatch
+):
     monkeypatch.chdir(tmp_path)
     env = Env(g1_walk, 3, sim=sim)
     action, kick = wiggle(env, 0), torch.zeros(3, 6)
@@ -163,7 +167,9 @@ class MirroredStarts(Event):
         qvel[:, :6] = torch.tensor([[0.2, 0.1, 0, 0.1, 0.2, 0.3], [0.2, -0.1, 0, -0.1, 0.2, -0.3]])
         for index, name in enumerate(joints):
             twin = name.replace("left", "right") if "left" in name else name.replace("right", "left")
-            qpos[1, 7 + joints.index(twin)] = qpos[0, 7 + index] * (-1 if "roll" in name or "yaw" in name else 1)
+            qpos[1, 7 + joints.index(twin)] = qpos[0, 7 + index] * (
+                -1 if "roll" in name or "yaw" in name else 1
+            )
         velocity_command(env).copy_(torch.tensor([[0.5, 0.2, 0.4], [0.5, -0.2, -0.4]]))
 
 
@@ -175,7 +181,9 @@ def test_the_mirror_commutes_with_the_physics(g1_walk):
         action = wiggle(env, tick)[0]
         step = env.step(torch.stack([action, action @ action_mirror]))
         # The maker's robot is itself slightly lopsided.
-        torch.testing.assert_close(step.observation[0] @ observation_mirror, step.observation[1], atol=0.05, rtol=0.03)
+        torch.testing.assert_close(
+            step.observation[0] @ observation_mirror, step.observation[1], atol=0.05, rtol=0.03
+        )
         torch.testing.assert_close(*step.reward, atol=2e-3, rtol=0)
     assert (step.observation[0] - step.observation[1]).abs().max() > 1
 

@@ -1,16 +1,17 @@
 """What can be shown about the GPU path without a GPU."""
 
 import dataclasses
+import sys
 
 import pytest
 import torch
 import warp as wp
-from helpers import Slider, roll_out
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 import twinstep
+from helpers import Slider, roll_out
 from twinstep import Env, TwinstepError, plugins
 from twinstep.learn.algorithms import ALGORITHMS
 from twinstep.run.config import plan_run
@@ -30,7 +31,14 @@ class NoHostReads(TorchFunctionMode):
     """These leave torch without passing through the dispatcher."""
 
     def __torch_function__(self, function, types, args=(), kwargs=None):
-        if getattr(function, "__name__", "") in ("numpy", "tolist", "cpu", "__array__", "tensor", "as_tensor"):
+        if getattr(function, "__name__", "") in (
+            "numpy",
+            "tolist",
+            "cpu",
+            "__array__",
+            "tensor",
+            "as_tensor",
+        ):
             raise WouldStallError(f"{function.__name__} moves data between host and device")
         return function(*args, **(kwargs or {}))
 
@@ -66,8 +74,13 @@ def second_device(monkeypatch):
     """Lets the meta device stand in for CUDA: it has shapes and no data, so any read fails."""
     generator = torch.Generator
     monkeypatch.setattr("twinstep.randomness._generator", lambda device: generator())
-    monkeypatch.setattr("torch.optim.adam._device_dtype_check_for_fused", lambda *args, **kwargs: None)
-    return META
+    monkeypatch.setattr(
+        sys.modules["torch.optim.adam"], "_device_dtype_check_for_fused", lambda *args, **kwargs: None
+    )
+    library = torch.library.Library("aten", "IMPL")
+    library.impl("_fused_adamw_.tensor_lr", lambda *args, **kwargs: None, "Meta")  # it works in place
+    yield META
+    library._destroy()
 
 
 @pytest.mark.parametrize(
@@ -103,7 +116,9 @@ def test_a_warp_step_never_waits_for_the_host(name, monkeypatch):
 def test_a_warp_step_keeps_every_tensor_on_its_device(name, second_device, monkeypatch):
     def moved(backend, scene, variation, device, threads):
         sim = WarpSimulator(scene, variation, torch.device("cpu"))
-        vars(sim).update(tree_map_only(torch.Tensor, lambda tensor: tensor.to(device), vars(sim)), device=device)
+        vars(sim).update(
+            tree_map_only(torch.Tensor, lambda tensor: tensor.to(device), vars(sim)), device=device
+        )
         return sim
 
     monkeypatch.setattr("twinstep.env.environment.make_simulator", moved)
@@ -116,7 +131,9 @@ def test_a_warp_step_keeps_every_tensor_on_its_device(name, second_device, monke
 @pytest.mark.parametrize("algo", ["fastsac", "ppo"])
 def test_a_full_size_update_never_waits_and_stays_on_its_device(algo, second_device):
     algorithm, env = ALGORITHMS[algo], Slider(64, second_device)
-    short = {"warm_up": 1, "updates": 1, "actor_every": 1} if algo == "fastsac" else {"horizon": 2, "epochs": 1}
+    short = (
+        {"warm_up": 1, "updates": 1, "actor_every": 1} if algo == "fastsac" else {"horizon": 2, "epochs": 1}
+    )
     settings = dataclasses.replace(algorithm.sizes["full"][1], **short)
     learner = algorithm.make(settings, env.spaces, env.num_envs, second_device, 0)
     for _ in range(2):

@@ -80,10 +80,16 @@ def test_normaliser_has_the_statistics_of_all_that_it_saw():
 @given(seeds, st.integers(1, 4))
 def test_replay_rows_are_n_step_returns_that_stop_at_every_kind_of_ending(seed, n_step):
     random, gamma, length, kept = np.random.default_rng(seed), 0.5, 15, 8
-    reward, ending = random.random(length), random.choice(["", "", "", "fell", "timed out", "blew up"], length)
+    reward, ending = (
+        random.random(length),
+        random.choice(["", "", "", "fell", "timed out", "blew up"], length),
+    )
     replay = Replay(Spaces(1, 1, 1, 1.0), 1, kept, n_step, gamma, torch.device("cpu"))
     for tick, how in enumerate(ending):
-        flags = (torch.tensor([bool(x)]) for x in (how in ("fell", "blew up"), how == "timed out", how != "blew up"))
+        flags = (
+            torch.tensor([bool(x)])
+            for x in (how in ("fell", "blew up"), how == "timed out", how != "blew up")
+        )
         terminated, truncated, valid = flags
         now, earned = torch.tensor([[float(tick)]]), torch.tensor([reward[tick]]).float()
         replay.add(now, now, Step(now, earned, terminated, truncated, now + 0.5, valid))
@@ -95,7 +101,9 @@ def test_replay_rows_are_n_step_returns_that_stop_at_every_kind_of_ending(seed, 
             end += 1
         if weight:
             assert final == end + 0.5
-            assert total == pytest.approx(sum(gamma ** (k - start) * reward[k] for k in range(start, end + 1)))
+            assert total == pytest.approx(
+                sum(gamma ** (k - start) * reward[k] for k in range(start, end + 1))
+            )
             assert discount == (0 if ending[end] == "fell" else gamma ** (end + 1 - start))
 
 
@@ -116,7 +124,11 @@ def test_optimiser_is_clipped_adam_and_skips_a_non_finite_gradient():
 @given(seeds)
 def test_rotations_match_scipy(seed):
     random = np.random.default_rng(seed)
-    first, second, vector = Rotation.random(4, rng=random), Rotation.random(4, rng=random), random.normal(size=3)
+    first, second, vector = (
+        Rotation.random(4, rng=random),
+        Rotation.random(4, rng=random),
+        random.normal(size=3),
+    )
     a, b = (torch.tensor(each.as_quat(scalar_first=True)) for each in (first, second))
     v = torch.tensor(vector)
     np.testing.assert_allclose(rotations.rotate(rotations.multiply(a, b), v), (first * second).apply(vector))

@@ -5,11 +5,11 @@ import numpy as np
 import onnx
 import pytest
 import torch
-from helpers import ROOT
 from hypothesis import given
 from hypothesis import strategies as st
 
 import twinstep
+from helpers import ROOT
 from twinstep import Env, Signal, TwinstepError
 from twinstep.export.writer import replay_difference, write_policy
 from twinstep.run.folder import RunFolder
@@ -30,12 +30,17 @@ def edited(source, target, change):
 def test_the_file_has_the_shapes_and_metadata_of_format_1(tiny_run, g1_walk):
     model, policy = onnx.load(tiny_run.policy), PolicyFile(tiny_run.policy)
     onnx.checker.check_model(model, full_check=True)
-    assert (model.ir_version, [(entry.domain, entry.version) for entry in model.opset_import]) == (9, [("", 18)])
+    assert (model.ir_version, [(entry.domain, entry.version) for entry in model.opset_import]) == (
+        9,
+        [("", 18)],
+    )
     assert policy.inputs == {"joint_pos": 29, "joint_vel": 29, "imu_quat": 4, "imu_gyro": 3, "command": 3}
     assert [policy.meta[key] for key in ("format", "kind", "robot", "task")] == [1, "walk", "g1", "g1-walk"]
     assert policy.meta["command_ranges"] == [[-1, 1], [-0.5, 0.5], [-1, 1]]
     assert policy.meta["hardware"]["slots"]["right_wrist_yaw_joint"] == 28
-    assert [(j.name, j.kp) for j in policy.joints] == [(name, m.kp) for name, m in g1_walk.robot.motors.items()]
+    assert [(j.name, j.kp) for j in policy.joints] == [
+        (name, m.kp) for name, m in g1_walk.robot.motors.items()
+    ]
     assert str(ROOT).encode() not in tiny_run.policy.read_bytes()
 
 

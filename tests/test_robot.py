@@ -3,9 +3,9 @@ import shutil
 import mujoco
 import numpy as np
 import pytest
-from helpers import SHARED, needs_shared
 
 import twinstep_assets
+from helpers import SHARED, needs_shared
 from twinstep import TwinstepError, load_robot
 from twinstep.robot.legs import offsets_to_move
 from twinstep.sim import Physics, Scene

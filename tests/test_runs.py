@@ -10,10 +10,10 @@ import time
 
 import pytest
 import torch
-from helpers import SMALL_NETWORKS, TINY, TWINSTEP, assert_identical
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import twinstep
+from helpers import SMALL_NETWORKS, TINY, TWINSTEP, assert_identical
 from twinstep import TwinstepError
 from twinstep.run import trainer
 from twinstep.run.folder import RunFolder
@@ -152,7 +152,12 @@ def test_loading_a_checkpoint_runs_no_code(run_copy, tmp_path):
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [("{", "config.json"), ("[]", "did not write"), ('{"format": 2}', "Upgrade"), ('{"format": 1}', "missing")],
+    [
+        ("{", "config.json"),
+        ("[]", "did not write"),
+        ('{"format": 2}', "Upgrade"),
+        ('{"format": 1}', "missing"),
+    ],
 )
 def test_an_unusable_configuration_is_named(run_copy, content, message):
     (run_copy / "config.json").write_text(content)

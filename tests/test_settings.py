@@ -16,7 +16,9 @@ def test_flags_reach_weights_options_and_events_and_leave_the_original_alone(g1_
         "events.pushes.speed": "0,1",
         "observations.gait_clock.period": "0.5",
     }
-    changed = {name: value for name, value in flatten(override(g1_walk, flags)).items() if value != before[name]}
+    changed = {
+        name: value for name, value in flatten(override(g1_walk, flags)).items() if value != before[name]
+    }
     assert changed == {
         "rewards.foot_swing.height": 0.1,
         "rewards.alive.weight": 1.0,

@@ -1,10 +1,10 @@
 import json
 
 import pytest
-from helpers import needs_shared, walk_trial
 
 import twinstep
 import twinstep_assets
+from helpers import needs_shared, walk_trial
 
 SHIPPED = twinstep_assets.shipped_policies()
 
@@ -30,4 +30,7 @@ def test_the_shipped_g1_walks_on_each_backend(cli, sim, episodes):
 
 
 def test_export_copies_a_shipped_policy(tmp_path):
-    assert twinstep.export_policy("g1-walk", tmp_path / "g1.onnx").read_bytes() == SHIPPED["g1-walk"].read_bytes()
+    assert (
+        twinstep.export_policy("g1-walk", tmp_path / "g1.onnx").read_bytes()
+        == SHIPPED["g1-walk"].read_bytes()
+    )

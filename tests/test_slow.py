@@ -4,9 +4,9 @@ import subprocess
 import sys
 
 import pytest
-from helpers import ROOT, needs_shared, walk_trial
 
 import twinstep
+from helpers import ROOT, needs_shared, walk_trial
 
 pytestmark = pytest.mark.slow
 

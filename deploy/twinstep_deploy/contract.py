@@ -25,7 +25,9 @@ def read_metadata(text: str) -> tuple[dict[str, Any], tuple[Joint, ...]]:
     try:
         meta = json.loads(text)
         if meta["format"] != FORMAT:
-            raise ValueError(f"has format {meta['format']!r}, and this twinstep reads {FORMAT}: upgrade twinstep")
+            raise ValueError(
+                f"has format {meta['format']!r}, and this twinstep reads {FORMAT}: upgrade twinstep"
+            )
         joints = tuple(_read_joint(entry) for entry in meta["joints"])
         sound = [
             all(isinstance(meta[key], str) for key in ("kind", "robot", "task")),

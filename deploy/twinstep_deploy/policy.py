@@ -22,7 +22,9 @@ class PolicyFile:
         self.path = Path(path)
         try:
             if not self.path.is_file() or self.path.stat().st_size > MAX_BYTES:
-                raise TwinstepError(f"{self.path} is not a policy file: it is missing, a folder or over 1 GB.")
+                raise TwinstepError(
+                    f"{self.path} is not a policy file: it is missing, a folder or over 1 GB."
+                )
             self._load(self.path.read_bytes())
         except OSError as error:
             raise TwinstepError(f"Cannot read {self.path}: {error.strerror}.") from error

@@ -7,8 +7,8 @@ from torch import Tensor
 def rotate(quat: Tensor, vector: Tensor) -> Tensor:
     """A body-frame vector in the world frame."""
     axis, vector = torch.broadcast_tensors(quat[..., 1:], vector)
-    twist = 2 * torch.linalg.cross(axis, vector)
-    return vector + quat[..., :1] * twist + torch.linalg.cross(axis, twist)
+    twist = 2 * axis.cross(vector, -1)
+    return vector + quat[..., :1] * twist + axis.cross(twist, -1)
 
 
 def conjugate(quat: Tensor) -> Tensor:
@@ -46,4 +46,16 @@ def from_yaw(angle: Tensor) -> Tensor:
 def from_small_angles(angles: Tensor) -> Tensor:
     """The rotation by a rotation vector, to within 1% of its length up to 0.3 rad."""
     quat = torch.cat([torch.ones_like(angles[..., :1]), angles / 2], -1)
-    return quat / quat.norm(dim=-1, keepdim=True)
+    return torch.nn.functional.normalize(quat, dim=-1)
+
+
+def heading(quat: Tensor) -> Tensor:
+    """Cosine and sine of the turn about the vertical. It stays defined when the body pitches past 90°."""
+    w, z = quat[..., 0], quat[..., 3]
+    return torch.stack([w * w - z * z, 2 * w * z], -1) / (w * w + z * z + 1e-12)[..., None]
+
+
+def unturn(heading: Tensor, level: Tensor) -> Tensor:
+    """A level world-frame vector as forward and leftward parts."""
+    cos, sin, x, y = *heading.unbind(-1), *level.unbind(-1)
+    return torch.stack([cos * x + sin * y, cos * y - sin * x], -1)

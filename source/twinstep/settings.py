@@ -85,7 +85,9 @@ def _rebuild(node: Any, values: dict[str, Value], prefix: str) -> Any:
 
 def _parse(name: str, given: object, like: Value) -> Value:
     if isinstance(like, tuple):
-        words = given if isinstance(given, list | tuple) else str(given).strip("[]()").replace(",", " ").split()
+        words = (
+            given if isinstance(given, list | tuple) else str(given).strip("[]()").replace(",", " ").split()
+        )
         items = tuple(_parse_number(name, word, like[0]) for word in words)
         require(items, f"{name} takes one number or more.")
         if isinstance(like[0], float) and len(like) == 2:

@@ -4,10 +4,9 @@ from functools import partial
 
 from twinstep import Actions, Physics, Reward, Robot, Task, load_robot
 from twinstep.env.exam import WalkExam
-from twinstep.env.terms import observations, privileged, randomisers, rewards, terminations
+from twinstep.env.terms import gait, observations, privileged, randomisers, rewards, terminations
 from twinstep.env.terms.commands import VelocityCommand
 from twinstep.env.terms.curriculum import PenaltyRamp
-from twinstep.env.terms.stepping import Stepping
 
 # Pitch joints make the stride, so they get room to move and little pull towards the default pose.
 ACTION_SCALE = {"pitch": 0.35, "roll": 0.2, "yaw": 0.2}
@@ -21,38 +20,41 @@ def walk(robot: Robot) -> Task:
         robot=robot,
         # The waist stays free: policies trained with a rigid one fall over on the real, springy one.
         physics=Physics(time_step=0.01, welded=robot.joints("arm", "head")),
-        actions=Actions({joint: ACTION_SCALE[robot.axis(joint)] for joint in legs}, centre=Stepping.of(robot)),
+        actions=Actions({joint: ACTION_SCALE[robot.axis(joint)] for joint in legs}, centre=gait.stepping),
         observations={
             "gyro": observations.gyro,
             "gravity": observations.gravity,
             "command": observations.command,
-            "pace": observations.pace,
+            "pace": gait.pace,
+            "odometry": gait.odometry,
             "joint_offsets": observations.joint_offsets,
             "joint_speeds": observations.joint_speeds,
             "last_action": observations.last_action,
-            "gait_clock": observations.gait_clock,
+            "gait_clock": gait.clock,
             "turn_lag": observations.turn_lag,
         },
         privileged={
             "base_velocity": privileged.base_velocity,
             "base_height": privileged.base_height,
             "foot_heights": privileged.foot_heights,
+            "foot_places": privileged.foot_places,
             "velocity_error": privileged.velocity_error,
         },
         rewards={
-            "alive": Reward(4.0, rewards.alive),
+            "alive": Reward(3.0, rewards.alive),
             "planar_speed": Reward(2.0, rewards.planar_speed),
-            "steady_speed": Reward(1.5, rewards.steady_speed),
+            "steady_speed": Reward(2.0, rewards.steady_speed),
             "yaw_rate": Reward(1.0, rewards.yaw_rate),
             "steady_yaw_rate": Reward(1.0, rewards.steady_yaw_rate),
-            "foot_swing": Reward(2.0, rewards.foot_swing),
+            "foot_swing": Reward(3.0, rewards.foot_swing),
+            "foot_placement": Reward(2.0, rewards.foot_placement),
             "standing_lift": Reward(-0.5, rewards.standing_lift, ramped=True),
-            "action_rate": Reward(-1.0, rewards.action_rate, ramped=True),
+            "action_rate": Reward(-0.5, rewards.action_rate, ramped=True),
             "tilt": Reward(-10.0, rewards.tilt, ramped=True),
             "rocking": Reward(-0.15, rewards.rocking, ramped=True),
             "height_error": Reward(-20.0, rewards.height_error, ramped=True),
             "foot_tilt": Reward(-2.0, rewards.foot_tilt, ramped=True),
-            "close_feet": Reward(-20.0, rewards.close_feet, ramped=True),
+            "close_feet": Reward(-30.0, rewards.close_feet, ramped=True),
             "pose_error": Reward(-1.0, partial(rewards.pose_error, weights=pose_weights), ramped=True),
         },
         exam=WalkExam(),

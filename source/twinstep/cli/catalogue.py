@@ -55,7 +55,9 @@ def _catalogue() -> dict[str, Any]:
 
 
 def _describe_catalogue(catalogue: dict[str, Any]) -> str:
-    tasks = [f"  {name:<16} {text}" for name, text in (catalogue["tasks"] | catalogue["broken_tasks"]).items()]
+    tasks = [
+        f"  {name:<16} {text}" for name, text in (catalogue["tasks"] | catalogue["broken_tasks"]).items()
+    ]
     rest = [f"{kind}: {', '.join(names)}" for kind, names in catalogue.items() if isinstance(names, list)]
     return "\n".join(["tasks:", *tasks, *rest])
 

@@ -34,7 +34,9 @@ def evaluate(arguments: list[str]) -> int:
     def judge() -> dict[str, Any]:
         from twinstep.run.evaluation import evaluate
 
-        result = evaluate(flags.policy, task=flags.task, sim=flags.sim, seed=flags.seed, episodes=flags.episodes)
+        result = evaluate(
+            flags.policy, task=flags.task, sim=flags.sim, seed=flags.seed, episodes=flags.episodes
+        )
         verdict = {"limits": result.limits, "failures": result.failures, "passed": result.passed}
         return {"episodes": result.episodes, "sim": flags.sim, "seed": flags.seed, **result.figures} | verdict
 

@@ -61,7 +61,9 @@ def train(arguments: list[str]) -> None:
     video = not given.pop("no_video")
     with live_progress() as show:
         if run := given.pop("resume", None):
-            changeable = {key: given.pop(key) for key in ("task", "minutes", "steps", "threads") if key in given}
+            changeable = {
+                key: given.pop(key) for key in ("task", "minutes", "steps", "threads") if key in given
+            }
             _refuse_changes(run, given | settings)
             result = training.resume(run, **changeable, video=video, on_progress=show)
         else:

@@ -3,16 +3,19 @@
 Training runs this code, and export traces the same code into the policy file.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from twinstep.env.task import Sensors, Signal, Task
 from twinstep.errors import TwinstepError, require
 from twinstep.mirror import Mirror
+from twinstep.robot import Robot
 
 LAST_ACTION = "last_action"
 
@@ -44,6 +47,7 @@ class Controller:
         self._action_to_offset = spread * self.constant(list(task.actions.scale.values()))[:, None]
         self._lowest, self._highest = map(self.constant, zip(*map(robot.joint_range, joints), strict=True))
         self.slots = {LAST_ACTION: slice(0, len(self.driven))}
+        self._derived: dict[object, Tensor] = {}
         self.inputs: list[str] = []
         self.signals: dict[str, Signal] = {}
 
@@ -54,9 +58,16 @@ class Controller:
         if self.task.actions.centre:
             self.task.actions.centre(readings)
 
+    def derived(self, compute: Callable[[Robot], ArrayLike]) -> Tensor:
+        """A constant that takes work to derive from the robot, computed on first use."""
+        if compute not in self._derived:
+            values = np.asarray(compute(self.task.robot), np.float32)
+            self._derived[compute] = torch.from_numpy(values).to(self.default_pose.device)
+        return self._derived[compute]
+
     @property
     def state_size(self) -> int:
-        return max(slot.stop for slot in self.slots.values())  # type: ignore[no-any-return]
+        return max(slot.stop for slot in self.slots.values())
 
     @cached_property
     def action_mirror(self) -> Mirror | None:

@@ -48,7 +48,9 @@ class Env:
         threads = threads or available_cores()
         self.sim = make_simulator(sim, self.scene, self.variation, torch.device(device), threads)
         self.device = self.sim.device
-        self.random = Random(derive_seed(seed, "env"), self.device)
+        # Resets draw from a stream of their own, so a backend that skips empty ones sees the same noise.
+        self._streams = {name: Random(derive_seed(seed, name), self.device) for name in ("steps", "resets")}
+        self.random = self._streams["steps"]
         self.controller = Controller(task, self.device)
         self.constant = self.controller.constant
         self._index_robot()
@@ -89,7 +91,7 @@ class Env:
         """What an observation term last kept under this name."""
         return self.state[:, self.controller.slots[name]]
 
-    def can_skip(self, mask: Tensor) -> bool:
+    def _can_skip(self, mask: Tensor) -> bool:
         """Whether the mask is known to be empty. Never where finding out would stall a device."""
         return self.sim.on_host and not mask.any()
 
@@ -118,23 +120,25 @@ class Env:
         self.state.copy_(state)
 
         broken = broken | ~(final.sum(1) + terms.sum(1)).isfinite()
-        if not self.can_skip(broken):
+        if not self._can_skip(broken):
             final, terms = final.masked_fill(broken[:, None], 0), terms.masked_fill(broken[:, None], 0)
         self.terminated = causes.any(1) | broken
         truncated = (self.episode_steps >= self.episode_limit) & ~self.terminated
         done = self.terminated | truncated
         self.tally.add(terms, causes[:, :-1], broken, done, self.episode_steps)
         self.observation = final
-        if not self.can_skip(done):
+        if not self._can_skip(done):
             self.reset(done)
         return Step(self.observation, terms.sum(1), self.terminated, truncated, final, ~broken)
 
     def reset(self, mask: Tensor) -> None:
         """Begin a new episode in the masked worlds. The others are left exactly as they are."""
         rows, sensors = mask[:, None], self.sensors
+        self.random = self._streams["resets"]
         self._restart(mask)
         self.state.masked_fill_(rows, 0)
         observation, state = self._observe()
+        self.random = self._streams["steps"]
         torch.where(rows, state, self.state, out=self.state)
         self.observation = torch.where(rows, observation, self.observation)
         self.sensors: Sensors = {name: new.where(rows, sensors[name]) for name, new in self.sensors.items()}
@@ -168,7 +172,9 @@ class Env:
     def _observe(self) -> tuple[Tensor, Tensor]:
         self.sensors = self._sense()
         observation, state = self.controller.observe(self.sensors, self.state)
-        return torch.cat([observation, *(term(self).value for term in self.task.privileged.values())], 1), state
+        return torch.cat(
+            [observation, *(term(self).value for term in self.task.privileged.values())], 1
+        ), state
 
     def _describe_spaces(self) -> Spaces:
         actor = list(self.controller.signals.values())
@@ -193,7 +199,7 @@ class Env:
     def state_dict(self) -> dict[str, Any]:
         return {
             "sim": self.sim.state_dict(),
-            "random": self.random.state_dict(),
+            "random": {name: stream.state_dict() for name, stream in self._streams.items()},
             "buffers": {name: buffer.clone() for name, buffer in self._buffers.items()},
             "sensors": self.sensors,
             "observation": self.observation,
@@ -201,7 +207,8 @@ class Env:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.sim.load_state_dict(state["sim"])
-        self.random.load_state_dict(state["random"])
+        for name, stream in self._streams.items():
+            stream.load_state_dict(state["random"][name])
         for name, saved in state["buffers"].items():
             self.buffer(name, *saved.shape[1:]).copy_(saved)
         self.sensors = {name: value.to(self.device) for name, value in state["sensors"].items()}

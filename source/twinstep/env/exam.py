@@ -53,7 +53,9 @@ class WalkExam(Exam):
     push_speed: float = 0.5
 
     def prepare(self, task: Task, meta: dict[str, Any]) -> Task:
-        require("command_ranges" in meta, "This policy takes no velocity command, so it cannot sit this exam.")
+        require(
+            "command_ranges" in meta, "This policy takes no velocity command, so it cannot sit this exam."
+        )
         forward, leftward, yaw = map(tuple, meta["command_ranges"])
         command = VelocityCommand(forward, leftward, yaw, seconds=(99.0, 99.0), standing=0.1)
         pushes = Pushes(speed=(self.push_speed, self.push_speed), seconds=(1.5, 2.5))
@@ -82,7 +84,11 @@ class WalkExam(Exam):
         }
 
     def limits(self) -> dict[str, float]:
-        own = {"speed_error": self.max_speed_error, "turn_error": self.max_turn_error, "jitter": self.max_jitter}
+        own = {
+            "speed_error": self.max_speed_error,
+            "turn_error": self.max_turn_error,
+            "jitter": self.max_jitter,
+        }
         return super().limits() | own
 
 

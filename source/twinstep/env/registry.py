@@ -5,6 +5,7 @@ import inspect
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from twinstep import plugins
 from twinstep.env.task import Task
@@ -17,9 +18,9 @@ def is_file(name: str) -> bool:
 
 
 def task_builder(name: str) -> Callable[..., Task]:
-    builder = _from_file(Path(name)) if is_file(name) else plugins.load("task", name)
+    builder: Callable[..., Task] = _from_file(Path(name)) if is_file(name) else plugins.load("task", name)
     require(callable(builder), f"The task {name!r} must be a function that returns a Task.")
-    return builder  # type: ignore[no-any-return]
+    return builder
 
 
 def load_task(name: str, robot: Robot | None = None) -> Task:
@@ -42,7 +43,7 @@ def load_task(name: str, robot: Robot | None = None) -> Task:
     return task
 
 
-def _from_file(path: Path) -> Callable[..., Task] | None:
+def _from_file(path: Path) -> Any:
     require(path.is_file(), f"There is no task file {path}.")
     spec = importlib.util.spec_from_file_location(f"twinstep_user_task_{path.stem}", path)
     assert spec is not None
@@ -53,4 +54,4 @@ def _from_file(path: Path) -> Callable[..., Task] | None:
     except Exception as error:
         raise TwinstepError(f"{path} failed to load: {plugins.blame(error)}") from error
     require(hasattr(module, "task"), f"{path} must define a function named `task` that returns a Task.")
-    return getattr(module, "task", None)
+    return module.task

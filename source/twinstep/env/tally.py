@@ -37,5 +37,7 @@ class Tally:
         figures |= {f"reward/{name}": x / seconds for name, x in zip(task.rewards, rewards, strict=True)}
         if episodes:
             figures["episode_seconds"] = ages / episodes * task.control_dt
-            figures |= {f"ended/{name}": x / episodes for name, x in zip(task.terminations, causes, strict=True)}
+            figures |= {
+                f"ended/{name}": x / episodes for name, x in zip(task.terminations, causes, strict=True)
+            }
         return figures

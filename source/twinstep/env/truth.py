@@ -62,6 +62,8 @@ class Truth:
         return self.foot_pos[..., 2] - self._env.ankle_height
 
     @cached_property
-    def foot_gap(self) -> Tensor:
-        """How far the left ankle is to the left of the right one."""
-        return rotations.unrotate(self.base_quat, self.foot_pos[:, 0] - self.foot_pos[:, 1])[:, 1]
+    def foot_place(self) -> Tensor:
+        """How far each ankle is ahead of the base and to its left, as seen from above."""
+        heading = rotations.heading(self.base_quat)[:, None]
+        offset = self.foot_pos[..., :2] - self._sim.body_pos[:, 1:2, :2]
+        return rotations.unturn(heading, offset)

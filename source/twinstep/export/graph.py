@@ -2,6 +2,7 @@
 
 import logging
 import warnings
+from typing import Any
 
 import onnx
 import torch
@@ -49,6 +50,7 @@ def trace(controller: Controller, actor: nn.Module, sensors: Sensors, state: Ten
     # The exporter's notes hold stack traces, with paths of the computer that trained.
     graph = model.graph
     del graph.value_info[:]
-    for element in (model, graph, *graph.node, *graph.input, *graph.output, *graph.initializer):
+    elements: list[Any] = [model, graph, *graph.node, *graph.input, *graph.output, *graph.initializer]
+    for element in elements:
         del element.metadata_props[:]
     return model

@@ -48,10 +48,10 @@ class Accelerated:
 
     def __init__(self, function: Loss, device: torch.device, precision: Precision) -> None:
         def cast(*inputs: Tensor) -> tuple[Tensor, ...]:
-            with torch.autocast(device.type, torch.bfloat16, enabled=precision == "bfloat16"):
+            with torch.autocast(device.type, torch.bfloat16):
                 return function(*inputs)
 
-        self._eager: Loss = cast
+        self._eager: Loss = cast if precision == "bfloat16" else function
         self._compiled: Loss | None = None
 
     def __call__(self, *inputs: Tensor, compiled: bool) -> tuple[Tensor, ...]:
@@ -68,6 +68,8 @@ class Accelerated:
             function(*inputs)[0].backward()  # the backward pass compiles on first use, and may fail too
         except Exception as error:
             reason = str(error).strip().splitlines()[0]
-            log.warning("Going on without compilation, which is slower. It needs a C++ compiler. (%s)", reason)
+            log.warning(
+                "Going on without compilation, which is slower. It needs a C++ compiler. (%s)", reason
+            )
             return self._eager
         return function

@@ -30,7 +30,9 @@ class BaseLearner:
         return Step(*(part.to(self.device) for part in env.step(action.to(env.device))))
 
     def with_mirrored_observations(self, observation: Tensor) -> Tensor:
-        return torch.cat([observation, self.symmetry.observation(observation)]) if self.symmetry else observation
+        return (
+            torch.cat([observation, self.symmetry.observation(observation)]) if self.symmetry else observation
+        )
 
     def with_mirrored_actions(self, action: Tensor) -> Tensor:
         return torch.cat([action, self.symmetry.action(action)]) if self.symmetry else action

@@ -7,11 +7,12 @@ from torch import Tensor, nn
 
 from twinstep.learn.networks import hidden_layers
 
+_ACTION_GAIN = 3.0  # brings typical actions to the scale of normalised observations
+
 
 class TwinCritics(nn.Module):
-    def __init__(self, inputs: int, widths: Sequence[int], atoms: int, gain: float) -> None:
+    def __init__(self, inputs: int, widths: Sequence[int], atoms: int) -> None:
         super().__init__()
-        self.gain = gain
         self.members = nn.ModuleList(
             nn.Sequential(hidden_layers(inputs, widths, layer_norm=True), nn.Linear(widths[-1], atoms))
             for _ in range(2)
@@ -19,7 +20,7 @@ class TwinCritics(nn.Module):
 
     def forward(self, observation: Tensor, action: Tensor) -> Tensor:
         """Logits: critics × batch × atoms."""
-        joined = torch.cat([observation, action * self.gain], 1)
+        joined = torch.cat([observation, action * _ACTION_GAIN], 1)
         return torch.stack([member(joined) for member in self.members]).float()
 
 

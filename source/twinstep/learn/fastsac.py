@@ -25,7 +25,7 @@ class FastSacSettings:
     actor_widths: tuple[int, ...] = (128, 128)
     critic_widths: tuple[int, ...] = (256, 128)
     atoms: int = 51
-    support: Range = (-1.0, 9.0)
+    support: Range = (-1.0, 11.0)
     batch_size: int = 512
     """Mirror images included."""
     updates: int = 2
@@ -39,13 +39,13 @@ class FastSacSettings:
     tau: float = 0.1
     rate: float = 1e-3
     final_rate: float = 2e-4
-    iterations: int = 8000
+    iterations: int = 7000
     """Steps of all worlds over which the rate falls to `final_rate`, and the length of a default run."""
     weight_decay: float = 0.001
     initial_alpha: float = 0.005
-    entropy_per_action: float = -0.25
-    action_cost: float = 0.0
-    action_gain: float = 1.0
+    entropy_per_action: float = -0.35
+    action_cost: float = 0.005
+    """Pulls actions towards zero, against the noise in a young critic's gradients."""
     averaging: float = 0.01
     """The exported actor follows the trained one by this share per update."""
     mirror: bool = True
@@ -113,15 +113,19 @@ class FastSac(BaseLearner):
         with seeded_initialisation(seed):
             self.actor = Actor(spaces, settings.actor_widths).to(device)
             inputs = spaces.observation_size + spaces.action_size
-            self.critics = TwinCritics(inputs, settings.critic_widths, settings.atoms, settings.action_gain).to(device)
+            self.critics = TwinCritics(inputs, settings.critic_widths, settings.atoms).to(device)
         self.targets = copy.deepcopy(self.critics).requires_grad_(False)
         self.averaged_actor = copy.deepcopy(self.actor).requires_grad_(False)
         self.temperature = nn.ParameterList([torch.tensor(math.log(settings.initial_alpha))]).to(device)
         self.atoms = torch.linspace(*settings.support, settings.atoms, device=device)
-        self.replay = Replay(spaces, num_envs, settings.replay_length, settings.n_step, settings.gamma, device)
+        self.replay = Replay(
+            spaces, num_envs, settings.replay_length, settings.n_step, settings.gamma, device
+        )
         rate, decay = settings.rate, settings.weight_decay
         self.critic_optimiser = Optimiser(self.critics.parameters(), rate, weight_decay=decay)
-        self.actor_optimiser = Optimiser([*self.actor.parameters(), *self.temperature], rate, weight_decay=decay)
+        self.actor_optimiser = Optimiser(
+            [*self.actor.parameters(), *self.temperature], rate, weight_decay=decay
+        )
         saved = ["actor", "averaged_actor", "critics", "targets", "temperature"]
         self.parts |= {name: getattr(self, name) for name in [*saved, "critic_optimiser", "actor_optimiser"]}
         self._critic_loss = Accelerated(self.critic_loss, device, settings.precision)
@@ -207,7 +211,8 @@ class FastSac(BaseLearner):
         logits = torch.func.functional_call(self.critics, frozen, (observation, action))
         value = (logits.softmax(-1) * self.atoms).sum(-1).mean(0)
         log_alpha, entropy = self.temperature[0], -log_probability.detach().mean()
-        loss = (weight * (log_alpha.detach().exp() * log_probability - value + self.settings.action_cost * action.square().sum(1))).mean()
+        cost = log_alpha.detach().exp() * log_probability + self.settings.action_cost * action.square().sum(1)
+        loss = (weight * (cost - value)).mean()
         surplus = entropy - self.settings.entropy_per_action * self.spaces.action_size
         return loss + log_alpha * surplus, value.detach().mean(), entropy
 

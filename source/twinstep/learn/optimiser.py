@@ -21,7 +21,8 @@ class Optimiser:
         device = self._parameters[0].device
         self.rate = torch.tensor(rate, device=device)
         self.skipped = torch.zeros((), device=device)
-        self._adam = torch.optim.AdamW(self._parameters, self.rate, betas, weight_decay=weight_decay, fused=True)
+        self._adam = torch.optim.AdamW(self._parameters, rate, betas, weight_decay=weight_decay, fused=True)
+        self._adam.param_groups[0]["lr"] = self.rate
 
     def step(self, loss: Tensor) -> None:
         gradients = torch.autograd.grad(loss, self._parameters)

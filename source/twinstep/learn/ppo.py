@@ -43,7 +43,9 @@ class PpoSettings:
     """The length of a default run."""
 
     def __post_init__(self) -> None:
-        require_positive(self, "actor_widths", "critic_widths", "horizon", "epochs", "minibatch_size", "steps")
+        require_positive(
+            self, "actor_widths", "critic_widths", "horizon", "epochs", "minibatch_size", "steps"
+        )
         require_positive(self, "initial_std", "rate", "target_kl", "max_gradient_norm")
         require_shares(self, "gamma", "gae_lambda", "clip", "averaging")
         require_precision(self.precision)
@@ -78,7 +80,13 @@ class Samples(NamedTuple):
 
 
 def advantages(
-    reward: Tensor, value: Tensor, next_value: Tensor, terminated: Tensor, done: Tensor, gamma: float, lam: float
+    reward: Tensor,
+    value: Tensor,
+    next_value: Tensor,
+    terminated: Tensor,
+    done: Tensor,
+    gamma: float,
+    lam: float,
 ) -> Tensor:
     """Generalised advantage estimates, time first. `next_value` is of the final observation."""
     errors = reward + gamma * next_value * ~terminated - value
@@ -148,7 +156,9 @@ class Ppo(BaseLearner):
         value, next_value = (self.critic(self.normaliser(each))[..., 0] for each in (seen, final))
         # A step that blew up has no error of its own, so the steps before it bootstrap as from a time-out.
         reward, done = reward.where(valid, value), terminated | truncated
-        advantage = advantages(reward, value, next_value, terminated, done, settings.gamma, settings.gae_lambda)
+        advantage = advantages(
+            reward, value, next_value, terminated, done, settings.gamma, settings.gae_lambda
+        )
         seen, advantage, weight = seen.flatten(0, 1), advantage.flatten(), valid.flatten().float()
         scalars = (_standardised(advantage, weight), advantage + value.flatten(), weight)
         observation = self.normaliser(self.with_mirrored_observations(seen))

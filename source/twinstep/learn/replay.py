@@ -41,7 +41,9 @@ class Replay:
         for past in range(max(0, self.added - self._n_step + 1), self.added):
             row, running = self._split(self._rows[past % len(self._rows)]), self._open[past % self._n_step]
             running &= step.valid
-            torch.where(running[:, None], step.final_observation, row.next_observation, out=row.next_observation)
+            torch.where(
+                running[:, None], step.final_observation, row.next_observation, out=row.next_observation
+            )
             row.reward.add_(running * row.discount * step.reward)
             row.discount.mul_(discount.where(running, 1))
         scalars = torch.stack([step.reward, discount, step.valid], 1)

@@ -42,7 +42,9 @@ def robot_from_record(record: dict[str, Any]) -> Robot:
     try:
         robot.check()
     except ValueError as error:
-        raise TwinstepError(f"MuJoCo cannot load the robot's model: {' '.join(str(error).split())}") from error
+        raise TwinstepError(
+            f"MuJoCo cannot load the robot's model: {' '.join(str(error).split())}"
+        ) from error
     return robot
 
 

@@ -41,3 +41,12 @@ def offsets_to_move(robot: Robot, foot: str, shift: tuple[float, ...], yaw: floa
         change = np.linalg.solve(slope.T @ slope + _DAMPING * np.eye(len(joints)), slope.T @ error)
         data.qpos[rows] += change.clip(-0.2, 0.2)
     return np.array([data.joint(name).qpos[0] - motor.default for name, motor in robot.motors.items()])
+
+
+def foot_jacobian(robot: Robot, foot: str) -> NDArray[np.float64]:
+    """The foot's level velocity, seen from the base, per unit of base spin and of each joint's speed."""
+    model, data = robot.model, copy.copy(robot.standing)
+    mujoco.mj_comPos(model, data)
+    jacobian = np.zeros((3, model.nv))
+    mujoco.mj_jacBody(model, data, jacobian, None, model.body(foot).id)
+    return jacobian[:2, [3, 4, 5, *(model.joint(name).dofadr[0] for name in robot.motors)]].T

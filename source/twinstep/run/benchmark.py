@@ -43,7 +43,9 @@ def bench_env(
     require(min(num_envs, steps, threads) >= 1, "--num-envs, --steps and --threads must be at least 1.")
     require(threads <= 4096, "--threads must be at most 4096.")
     built, policy = load_task(task), load_policy(task)
-    require_memory([(torch.device("cpu"), 2 * num_envs * world_memory(Scene(built.robot, built.physics), "cpu"))])
+    require_memory(
+        [(torch.device("cpu"), 2 * num_envs * world_memory(Scene(built.robot, built.physics), "cpu"))]
+    )
     env = Env(built, num_envs, threads=threads)
     driver, bare = Driver(policy, env), Batch(env.scene.model, num_envs, threads)
     driven, scale = env.controller.driven_index, torch.tensor(list(built.actions.scale.values()))

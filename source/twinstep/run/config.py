@@ -44,7 +44,9 @@ class RunConfig:
 
     def __post_init__(self) -> None:
         require(self.num_envs >= 1, "--num-envs must be at least 1.")
-        require(self.num_envs <= MAX_WORLDS, f"{self.num_envs:,} worlds cannot fit in memory. Lower --num-envs.")
+        require(
+            self.num_envs <= MAX_WORLDS, f"{self.num_envs:,} worlds cannot fit in memory. Lower --num-envs."
+        )
         require(0 <= self.seed < 2**63, "--seed must be a whole number from 0 up.")
         require(1 <= self.threads <= 4096, "--threads must lie between 1 and 4096.")
         require((self.steps is None) != (self.minutes is None), "Give --minutes or --steps, not both.")
@@ -58,7 +60,9 @@ class RunConfig:
         """The run's task. One from a Python file has to be given again: opening a run never runs code."""
         if given is None:
             registered = self.task != UNREGISTERED and not is_file(self.task)
-            require(registered, f"This run's task, {self.task}, is not registered. Name its file as the task.")
+            require(
+                registered, f"This run's task, {self.task}, is not registered. Name its file as the task."
+            )
             given = self.task
         if isinstance(given, str):
             require(is_file(given) or given == self.task, f"This run trains {self.task}, not {given}.")
@@ -84,7 +88,9 @@ def plan_run(
 ) -> tuple[RunConfig, Task]:
     """Fill in what the user left open."""
     for key in changes:
-        require(key.startswith(("task.", "learner.")), f"The setting {key!r} must start with task. or learner.")
+        require(
+            key.startswith(("task.", "learner.")), f"The setting {key!r} must start with task. or learner."
+        )
     sim, learner_device = choose_devices(sim, device)
     size = size or ("small" if learner_device.type == "cpu" else "full")
     task = _apply(task, changes, "task.")

@@ -19,7 +19,7 @@ Status = Literal["ok", "note", "fail"]
 class Finding:
     subject: str
     status: Status
-    """"note" marks something optional that is missing, "fail" something that stops training."""
+    """A note marks something optional that is missing, and a fail something that stops training."""
     detail: str
 
 
@@ -45,7 +45,8 @@ def diagnose() -> list[Finding]:
 
 
 def _machine() -> str:
-    return f"Python {platform.python_version()}, {available_cores()} cores, {available_memory() / 2**30:.1f} GB free"
+    gigabytes = available_memory() / 2**30
+    return f"Python {platform.python_version()}, {available_cores()} cores, {gigabytes:.1f} GB free"
 
 
 def _packages() -> str:

@@ -123,7 +123,9 @@ def _lock(folder: Path, stack: contextlib.ExitStack) -> None:
 def _require_format(stored: object) -> None:
     version = stored.get("format") if isinstance(stored, dict) else None
     require(version is not None, "twinstep did not write it.")
-    require(version == FORMAT, f"It has format {version!r}, and this twinstep reads {FORMAT}. Upgrade twinstep.")
+    require(
+        version == FORMAT, f"It has format {version!r}, and this twinstep reads {FORMAT}. Upgrade twinstep."
+    )
 
 
 def _save(path: Path, state: dict[str, Any]) -> None:

@@ -44,7 +44,9 @@ class MetricsLog:
         row = {name: value for name, value in figures.items() if math.isfinite(value)}
         self.rows.append(row)
         _append(self._lines, (json.dumps(row) + "\n").encode())
-        values = [Summary.Value(tag=name, simple_value=value) for name, value in row.items() if name != "steps"]
+        values = [
+            Summary.Value(tag=name, simple_value=value) for name, value in row.items() if name != "steps"
+        ]
         self._add_event(Event(step=int(row["steps"]), summary=Summary(value=values)))
 
     def _add_event(self, event: Event) -> None:

@@ -53,7 +53,9 @@ def export_policy(source: str | Path, out: str | Path, *, task: str | Task | Non
     try:
         learner.load_policy_state(state["learner"])
     except (KeyError, RuntimeError) as error:
-        raise TwinstepError(f"The checkpoint in {folder.path} does not fit its task. Has that changed?") from error
+        raise TwinstepError(
+            f"The checkpoint in {folder.path} does not fit its task. Has that changed?"
+        ) from error
     write_run_policy(config, built, learner, out)
     return out
 
@@ -69,12 +71,16 @@ def policy_task(policy: PolicyFile, task: str | Task | None) -> Task:
     if task is None:
         task = policy.meta["task"]
         registered = task != UNREGISTERED and not is_file(task)
-        require(registered, f"This policy's task, {task}, is not registered. Name one, or its file, with --task.")
+        require(
+            registered, f"This policy's task, {task}, is not registered. Name one, or its file, with --task."
+        )
     robot = _policy_robot(policy)
     built = task if isinstance(task, Task) else load_task(task, robot)
     same = built.robot.motors.keys() == robot.motors.keys()
     require(same, f"{policy.path} is for {robot.name}, and the task for {built.robot.name}.")
-    require(built.kind == policy.meta["kind"], f"{policy.path} is not a {built.kind} policy, as the task needs.")
+    require(
+        built.kind == policy.meta["kind"], f"{policy.path} is not a {built.kind} policy, as the task needs."
+    )
     return dataclasses.replace(built, robot=robot)
 
 

@@ -47,6 +47,6 @@ def require_memory(needs: list[tuple[torch.device, int]]) -> None:
         free = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else available_memory()
         require(
             needed <= free,
-            f"This needs about {needed / 2**30:,.1f} GB of memory on {device}, and {free / 2**30:.1f} GB is free. "
-            "Lower the number of worlds (--num-envs), or the learner's replay, batch or widths.",
+            f"This needs about {needed / 2**30:,.1f} GB of memory on {device}, and {free / 2**30:.1f} GB "
+            "is free. Lower --num-envs, or the learner's replay length, batch size or widths.",
         )

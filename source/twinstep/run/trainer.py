@@ -43,7 +43,9 @@ class Trainer:
         algorithm, settings = find_algorithm(config.algo), config.learner_settings()
         device = torch.device(config.device)
         sim_device = device if config.sim == "warp" else torch.device("cpu")
-        physics_threads, self.torch_threads = share_cores(config.threads, config.sim, device, algorithm.overlaps)
+        physics_threads, self.torch_threads = share_cores(
+            config.threads, config.sim, device, algorithm.overlaps
+        )
         sample = Env(task, 4, seed=config.seed, threads=1)
         sample.step(torch.zeros(4, sample.spaces.action_size))  # a faulty term shows before a folder is made
         worlds = world_memory(sample.scene, config.sim) * config.num_envs
@@ -51,7 +53,12 @@ class Trainer:
         if sim_device.type == "cuda":
             require_agreement(config.sim, sample.scene, sample.variation, sim_device)
         self.env = Env(
-            task, config.num_envs, sim=config.sim, device=sim_device, seed=config.seed, threads=physics_threads
+            task,
+            config.num_envs,
+            sim=config.sim,
+            device=sim_device,
+            seed=config.seed,
+            threads=physics_threads,
         )
         self.learner = algorithm.make(settings, self.env.spaces, config.num_envs, device, config.seed)
         self._raised: set[str] = set()
@@ -63,11 +70,15 @@ class Trainer:
             self.learner.load_state_dict(state["learner"])
             self.seconds = state["seconds"]
         except (KeyError, RuntimeError, ValueError) as error:
-            raise TwinstepError(f"The checkpoint in {folder.path} does not fit its task. Has that changed?") from error
+            raise TwinstepError(
+                f"The checkpoint in {folder.path} does not fit its task. Has that changed?"
+            ) from error
         if experience := folder.load_replay(self.learner.steps):
             self.learner.load_experience(experience)
         elif self.learner.steps and self.learner.experience() is not None:
-            log.info("The replay was not saved at this checkpoint, so it is refilled before learning goes on.")
+            log.info(
+                "The replay was not saved at this checkpoint, so it is refilled before learning goes on."
+            )
 
     def share_done(self) -> float:
         if self.config.steps is not None:
@@ -111,7 +122,9 @@ class Trainer:
         figures = {"steps": self.learner.steps, "seconds": self.seconds, "steps_per_s": rate}
         figures |= self.env.take_statistics() | self.learner.take_statistics()
         for prefix, message in _ALARMS.items():
-            if prefix not in self._raised and any(x for name, x in figures.items() if name.startswith(prefix)):
+            if prefix not in self._raised and any(
+                x for name, x in figures.items() if name.startswith(prefix)
+            ):
                 self._raised.add(prefix)
                 log.warning("%s The metrics count it under %s.", message, prefix.rstrip("/"))
         return figures

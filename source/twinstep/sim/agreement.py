@@ -17,7 +17,9 @@ def disagreement(backend: str, scene: Scene, variation: Variation, device: torch
     """The largest gap in any position coordinate, while the robots land and follow random targets."""
     worlds, robot = variation.num_worlds, scene.robot
     pose = torch.tensor([robot.motors[name].default for name in scene.joints])
-    qpos = torch.cat([torch.tensor([0, 0, robot.standing_height + 0.005, 1, 0, 0, 0]), pose]).repeat(worlds, 1)
+    qpos = torch.cat([torch.tensor([0, 0, robot.standing_height + 0.005, 1, 0, 0, 0]), pose]).repeat(
+        worlds, 1
+    )
     noise = np.random.default_rng(0).uniform(-0.1, 0.1, (worlds, STEPS, len(pose)))
     targets, ends = pose + torch.from_numpy(noise).float(), []
     for name in ("cpu", backend):
@@ -35,6 +37,8 @@ def require_agreement(backend: str, scene: Scene, variation: Variation, device: 
         gap = disagreement(backend, scene, variation, device)
     except Exception as error:  # drivers and compilers fail in many ways, and the remedy is the same
         reason = str(error).strip().partition("\n")[0]
-        raise TwinstepError(f"The {backend} simulator does not start on {device} ({reason}). {way_out}") from error
+        raise TwinstepError(
+            f"The {backend} simulator does not start on {device} ({reason}). {way_out}"
+        ) from error
     if not gap <= TOLERANCE:
         raise TwinstepError(f"The {backend} simulator on {device} is {gap:.2g} away from MuJoCo. {way_out}")

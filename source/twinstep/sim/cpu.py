@@ -1,5 +1,7 @@
 """The `cpu` backend: MuJoCo's own engine on a thread pool."""
 
+import copy
+
 import mujoco
 import numpy as np
 import torch
@@ -20,7 +22,10 @@ class CpuSimulator:
     def __init__(self, scene: Scene, variation: Variation, threads: int) -> None:
         _keep_log_off_disk()
         self.scene = scene
-        self.batch = Batch(scene.model, variation.num_worlds, threads)
+        model = copy.copy(scene.model)
+        # Left alone, MuJoCo would reset a world that turns non-finite and report success.
+        model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_AUTORESET
+        self.batch = Batch(model, variation.num_worlds, threads)
         for name, values in variation.model_fields(scene).items():
             self.batch.expand(name)[:] = values
         self.batch.set_const()
@@ -36,8 +41,8 @@ class CpuSimulator:
         except SimulationError as error:
             self.batch.qvel[error.ids] = np.nan
         with np.errstate(over="ignore", invalid="ignore"):
-            for field, copy in self._copies:
-                copy[:] = field
+            for field, single in self._copies:
+                single[:] = field
         # One sum shows a NaN, an infinity or an absurd value anywhere in the row.
         broken = ~(self.qpos.abs().sum(1) + self.qvel.abs().sum(1) < 1e6)
         counts = self.batch.warning[:, :, 1]
@@ -55,8 +60,8 @@ class CpuSimulator:
         self.batch.qpos[worlds] = qpos.numpy()[worlds]
         self.batch.qvel[worlds] = qvel.numpy()[worlds]
         self.batch.forward(worlds, mujoco.mjtStage.mjSTAGE_POS)
-        for field, copy in self._copies:
-            copy[worlds] = field[worlds]
+        for field, single in self._copies:
+            single[worlds] = field[worlds]
 
     def push(self, velocity: Tensor) -> None:
         self.batch.qvel[:, :6] += velocity.numpy()

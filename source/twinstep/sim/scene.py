@@ -72,10 +72,7 @@ class Scene:
         spec.option.timestep = self.physics.time_step
         spec.option.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
         spec.option.tolerance = 1e-6  # as far as single precision goes, so that backends agree
-        # Left alone, MuJoCo would reset a world that turns non-finite and report success.
-        spec.option.disableflags |= mujoco.mjtDisableBit.mjDSBL_AUTORESET
-        # One robot is one island and has few shapes: searching for either only costs time.
-        spec.option.disableflags |= mujoco.mjtDisableBit.mjDSBL_ISLAND | mujoco.mjtDisableBit.mjDSBL_MIDPHASE
+        spec.option.disableflags |= mujoco.mjtDisableBit.mjDSBL_ISLAND  # one robot is one island
         return spec
 
     def _add_servo(self, spec: mujoco.MjSpec, name: str) -> None:

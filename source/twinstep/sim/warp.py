@@ -57,9 +57,9 @@ class WarpSimulator:
         for target in targets.unbind(1):
             self._ctrl.copy_(target)
             self._launch(self._step_graph)
-        unstable = (self._flags & int(mjw.OverflowType.BADQACC)) != 0
+        unstable: Tensor = (self._flags & int(mjw.OverflowType.BADQACC)) != 0
         self._flags &= ~int(_HARMLESS)
-        size = self.qpos.abs().sum(1) + self.qvel.abs().sum(1) + targets.abs().sum((1, 2))
+        size: Tensor = self.qpos.abs().sum(1) + self.qvel.abs().sum(1) + targets.abs().sum((1, 2))
         return unstable | ~(size < 1e6)
 
     def place(self, mask: Tensor, qpos: Tensor, qvel: Tensor) -> None:

@@ -35,18 +35,24 @@ def render_report(
     parts = [
         f'<!doctype html><html lang="en"><meta charset="utf-8"><title>{escape(title)}</title>',
         f"<style>{_STYLE}</style><h1>{escape(title)}</h1>",
-        "<p>" + " · ".join(f"{escape(name)} <b>{escape(value)}</b>" for name, value in facts.items()) + "</p>",
+        "<p>"
+        + " · ".join(f"{escape(name)} <b>{escape(value)}</b>" for name, value in facts.items())
+        + "</p>",
     ]
     if video:
         parts.append(f'<video src="{quote(video.name)}" controls muted loop></video>')
     names = dict.fromkeys(name for row in reversed(rows) for name in row if name not in ("steps", "seconds"))
     for group, heading in _SECTIONS.items():
         members = [name for name in names if (name.partition("/")[0] if "/" in name else "") == group]
-        charts = [_chart(name, [(row["steps"], row[name]) for row in rows if name in row]) for name in members]
+        charts = [
+            _chart(name, [(row["steps"], row[name]) for row in rows if name in row]) for name in members
+        ]
         if charts:
             parts.append(f"<h2>{heading}</h2><section>{''.join(charts)}</section>")
     table = "".join(f"<tr><td>{escape(name)}<td>{escape(str(value))}" for name, value in settings.items())
-    parts.append(f"<h2>Settings</h2><details><summary>All {len(settings)}</summary><table>{table}</table></details>")
+    parts.append(
+        f"<h2>Settings</h2><details><summary>All {len(settings)}</summary><table>{table}</table></details>"
+    )
     return "\n".join(parts) + "</html>\n"
 
 
@@ -59,7 +65,8 @@ def _chart(name: str, points: list[tuple[float, float]]) -> str:
     # The last point is repeated so that a single one still shows.
     line = " ".join(f"{x:.1f},{y:.1f}" for x, y in zip([*xs, xs[-1]], [*ys, ys[-1]], strict=True))
     return (
-        f"<figure><figcaption>{escape(name.partition('/')[2] or name)} <b>{_number(points[-1][1])}</b></figcaption>"
+        f"<figure><figcaption>{escape(name.partition('/')[2] or name)} "
+        f"<b>{_number(points[-1][1])}</b></figcaption>"
         f'<svg viewBox="0 0 280 138" role="img"><rect x="46" y="4" width="232" height="118"/>'
         f'<polyline points="{line}"/><text x="42" y="13" text-anchor="end">{_number(high)}</text>'
         f'<text x="42" y="121" text-anchor="end">{_number(low)}</text><text x="46" y="134">0</text>'

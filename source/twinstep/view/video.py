@@ -50,7 +50,9 @@ def _run_renderer(*arguments: str) -> str | None:
     for backend in [wanted] if wanted else usual:
         command = [sys.executable, "-P", "-m", "twinstep.view.renderer", *arguments]
         try:
-            child = subprocess.run(command, env=os.environ | {"MUJOCO_GL": backend}, capture_output=True, timeout=600)
+            child = subprocess.run(
+                command, env=os.environ | {"MUJOCO_GL": backend}, capture_output=True, timeout=600
+            )
         except subprocess.TimeoutExpired:
             continue
         if child.returncode == 0:
@@ -62,13 +64,19 @@ def _dressed(scene: Scene) -> mujoco.MjModel:
     """The scene with a sky, a light, and a chequered floor against which motion shows."""
     spec, kinds, patterns = scene.spec(), mujoco.mjtTexture, mujoco.mjtBuiltin
     sky = {"rgb1": [0.55, 0.7, 0.88], "rgb2": [0.93, 0.95, 0.98], "width": 32, "height": 192}
-    spec.add_texture(name="twinstep_sky", type=kinds.mjTEXTURE_SKYBOX, builtin=patterns.mjBUILTIN_GRADIENT, **sky)
+    spec.add_texture(
+        name="twinstep_sky", type=kinds.mjTEXTURE_SKYBOX, builtin=patterns.mjBUILTIN_GRADIENT, **sky
+    )
     tiles = {"rgb1": [0.36, 0.45, 0.55], "rgb2": [0.43, 0.52, 0.62], "width": 128, "height": 128}
-    spec.add_texture(name="twinstep_floor", type=kinds.mjTEXTURE_2D, builtin=patterns.mjBUILTIN_CHECKER, **tiles)
+    spec.add_texture(
+        name="twinstep_floor", type=kinds.mjTEXTURE_2D, builtin=patterns.mjBUILTIN_CHECKER, **tiles
+    )
     floor = spec.add_material(name="twinstep_floor", texuniform=True, texrepeat=[2, 2])
     floor.textures[mujoco.mjtTextureRole.mjTEXROLE_RGB] = "twinstep_floor"
     spec.geom(GROUND).material = floor.name
-    spec.worldbody.add_light(dir=[-0.5, 0.4, -1], type=mujoco.mjtLightType.mjLIGHT_DIRECTIONAL, castshadow=False)
+    spec.worldbody.add_light(
+        dir=[-0.5, 0.4, -1], type=mujoco.mjtLightType.mjLIGHT_DIRECTIONAL, castshadow=False
+    )
     spec.visual.headlight.ambient = [0.25] * 3
     spec.visual.quality.offsamples = 0  # several times faster on a CPU
     return spec.compile()

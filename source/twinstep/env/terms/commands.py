@@ -50,10 +50,10 @@ class VelocityCommand(Event):
         self._draw(env, mask)
 
     def after_rewards(self, env: Env) -> None:
-        recent_error(env).lerp_(velocity(env) - velocity_command(env), min(1, env.dt / self.smoothing_seconds))
-        due = env.buffer("command_seconds").sub_(env.dt) <= 0
-        if not env.can_skip(due):
-            self._draw(env, due)
+        recent_error(env).lerp_(
+            velocity(env) - velocity_command(env), min(1, env.dt / self.smoothing_seconds)
+        )
+        self._draw(env, env.buffer("command_seconds").sub_(env.dt) <= 0)
 
     def sense(self, env: Env, sensors: Sensors) -> None:
         sensors["command"] = velocity_command(env).clone()

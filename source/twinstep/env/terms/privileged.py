@@ -19,5 +19,9 @@ def foot_heights(env: Env) -> Signal:
     return Signal(env.truth.foot_height, Mirror.swap(1))
 
 
+def foot_places(env: Env) -> Signal:
+    return Signal(env.truth.foot_place.flatten(1), Mirror.swap(1, -1))
+
+
 def velocity_error(env: Env) -> Signal:
     return Signal(recent_error(env), COMMAND)

@@ -127,8 +127,6 @@ class Pushes(Event):
 
     def before_physics(self, env: Env) -> None:
         due = env.buffer("push_seconds").sub_(env.dt) <= 0
-        if env.can_skip(due):
-            return
         angle = env.random.around_zero(env.num_envs, 1, reach=math.pi)
         speed = env.random.uniform(env.num_envs, 1, within=self.speed) * due[:, None]
         env.sim.push(torch.nn.functional.pad(torch.cat([angle.cos(), angle.sin()], 1) * speed, (0, 4)))

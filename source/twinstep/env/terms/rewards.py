@@ -8,7 +8,8 @@ from torch import Tensor
 from twinstep import rotations
 from twinstep.env.environment import Env
 from twinstep.env.terms.commands import recent_error, velocity_command
-from twinstep.env.terms.observations import GAIT
+from twinstep.env.terms.gait import GAIT
+from twinstep.robot import Robot
 
 
 def closeness(squared_error: Tensor, tolerance: float) -> Tensor:
@@ -38,11 +39,33 @@ def steady_yaw_rate(env: Env, tolerance: float = 0.2) -> Tensor:
     return closeness(recent_error(env)[:, 2].square(), tolerance)
 
 
-def foot_swing(env: Env, height: float = 0.08, tolerance: float = 0.055) -> Tensor:
+def foot_swing(env: Env, height: float = 0.07, tolerance: float = 0.045) -> Tensor:
     """Each foot follows a half sine in its half of the gait clock's cycle, and is down otherwise."""
     gait = env.memory(GAIT)
-    wave = (2 * math.pi * gait[:, :1]).sin() * gait[:, 1:] * env.constant([height, -height])
+    wave = (2 * math.pi * gait[:, :1]).sin() * gait[:, 1:2] * env.constant([height, -height])
     return closeness((env.truth.foot_height - wave.clamp(min=0)).square().sum(1), tolerance)
+
+
+def foot_placement(
+    env: Env, stride_seconds: float = 0.14, catch_seconds: float = 0.2, tolerance: float = 0.1
+) -> Tensor:
+    """A foot lands ahead by the commanded stride, and further where the body is going too fast.
+
+    This pays at once for the step that prevents a fall, which otherwise shows only a second later.
+    """
+    gait, command = env.memory(GAIT), velocity_command(env)[:, :2]
+    surplus = env.truth.velocity_in_base[:, :2] - command
+    wanted = env.controller.derived(_stance) + (stride_seconds * command + catch_seconds * surplus)[:, None]
+    score = closeness((env.truth.foot_place - wanted).square().sum(2), tolerance)
+    # The last half of each foot's swing counts, rising towards the landing.
+    swing = (gait[:, :1] + env.constant([0.0, 0.5])).frac() * 2
+    landing = (2 * swing - 1).clamp(min=0) * (swing < 1) * gait[:, 1:2]
+    return 1 - (landing * (1 - score)).sum(1)
+
+
+def _stance(robot: Robot) -> list[list[float]]:
+    base = robot.standing_position(robot.roles.base)
+    return [(robot.standing_position(foot) - base)[:2].tolist() for foot in robot.roles.feet]
 
 
 def standing_lift(env: Env, cap: float = 0.02) -> Tensor:
@@ -71,9 +94,9 @@ def foot_tilt(env: Env) -> Tensor:
     return rotations.down(env.truth.foot_quat)[..., :2].square().sum((1, 2))
 
 
-def close_feet(env: Env, gap: float = 0.16) -> Tensor:
+def close_feet(env: Env, gap: float = 0.17) -> Tensor:
     """Training has no contact between the legs, so this is what keeps them apart."""
-    return (gap - env.truth.foot_gap).clamp(min=0)
+    return (gap + env.truth.foot_place[:, 1, 1] - env.truth.foot_place[:, 0, 1]).clamp(min=0)
 
 
 def pose_error(env: Env, weights: dict[str, float]) -> Tensor:

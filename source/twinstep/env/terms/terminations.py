@@ -7,9 +7,9 @@ from torch import Tensor
 from twinstep.env.environment import Env
 
 
-def tipped(env: Env, angle: float = 0.8) -> Tensor:
+def tipped(env: Env, angle: float = 0.6) -> Tensor:
     return env.truth.down_in_base[:, 2] > -math.cos(angle)
 
 
-def collapsed(env: Env, share_of_height: float = 0.65) -> Tensor:
+def collapsed(env: Env, share_of_height: float = 0.8) -> Tensor:
     return env.truth.base_height < share_of_height * env.task.robot.standing_height

@@ -1,0 +1,95 @@
+"""The rhythm of walking: a clock, what it needs to know, and a stepping pattern that follows it.
+
+List the observations in this order: `pace`, `odometry`, `clock`.
+"""
+
+import math
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from twinstep.env.controller import Readings
+from twinstep.env.task import Signal
+from twinstep.env.terms.observations import COMMAND
+from twinstep.errors import require
+from twinstep.mirror import Mirror
+from twinstep.robot import Robot
+from twinstep.robot.legs import foot_jacobian, offsets_to_move
+
+GAIT, PACE, ODOMETRY = "gait", "pace", "odometry"
+_CLOCK = Mirror.flip(-1, -1, 1, 1)  # a mirrored gait is the same gait half a cycle later
+_NUDGE, _TYPICAL_LIFT = 0.01, 0.06
+
+
+def pace(readings: Readings, acceleration: float = 3.0) -> Signal:
+    """The command, changing by at most `acceleration` per second."""
+    before, most = readings.recall(PACE, 3), acceleration * readings.dt
+    return Signal(readings.keep(PACE, before + (readings["command"] - before).clamp(-most, most)), COMMAND)
+
+
+def odometry(readings: Readings, smoothing: float = 0.3) -> Signal:
+    """A rough level velocity of the base, supposing that the foot which should be down is not moving."""
+    rates = torch.cat([readings["imu_gyro"], readings["joint_vel"]], 1)
+    left, right = (rates @ readings.controller.derived(_foot_jacobians)).chunk(2, 1)
+    gait = readings.recall(GAIT, 3)
+    on_right = 0.5 + gait[:, 1:2] * (2 * (2 * math.pi * gait[:, :1]).sin()).clamp(-0.5, 0.5)
+    measured, before = on_right * (left - right) - left, readings.recall(ODOMETRY, 2)
+    return Signal(readings.keep(ODOMETRY, before + smoothing * (measured - before)), Mirror.flip(1, -1))
+
+
+def clock(
+    readings: Readings,
+    period: float = 0.64,
+    fade_seconds: float = 0.2,
+    shove_speed: float = 0.2,
+    recovery_seconds: float = 1.0,
+) -> Signal:
+    """The gait's phase and strength, and how much longer it will run.
+
+    It stops `recovery_seconds` after the command does. A shove starts it again, since learning to
+    catch a fall with a step takes far longer without a rhythm to follow.
+    """
+    require(min(period, fade_seconds) > 0, "The gait clock's period and fade_seconds must be above 0.")
+    phase, strength, left = readings.recall(GAIT, 3).unbind(1)
+    shoved = (strength == 0) & (readings.latest(ODOMETRY).square().sum(1) > shove_speed**2)
+    asked = readings["command"].abs().sum(1) > 0.02
+    left = torch.maximum(left - readings.dt, (asked | shoved) * recovery_seconds)
+    strength = (strength + (2 * (left > 0).float() - 1) * (readings.dt / fade_seconds)).clamp(0, 1)
+    phase = phase + readings.dt / period
+    phase = phase - phase.floor()
+    readings.keep(GAIT, torch.stack([phase, strength, left], 1))
+    angle = 2 * math.pi * phase
+    return Signal(torch.stack([strength * angle.sin(), strength * angle.cos(), strength, left], 1), _CLOCK)
+
+
+def stepping(readings: Readings, lift: float = 0.06, stride_seconds: float = 0.14) -> Tensor:
+    """A centre for `Actions`: each foot lifts in turn, and swings as far as the pace needs.
+
+    It cannot balance. But it spares the learner the discovery of stepping, which otherwise loses
+    to standing still for the first few million steps.
+    """
+    gait = readings.latest(GAIT)
+    angle, strength = 2 * math.pi * gait[:, :1], gait[:, 1:2]
+    lifts = (angle.sin() * strength * readings.constant([lift, -lift])).clamp(min=0)
+    strides = angle.cos() * strength * -stride_seconds * readings.latest(PACE)
+    controller = readings.controller
+    return controller.default_pose + torch.cat([lifts, strides], 1) @ controller.derived(_step_shapes)
+
+
+def _foot_jacobians(robot: Robot) -> NDArray[np.float64]:
+    return np.hstack([foot_jacobian(robot, foot) for foot in robot.roles.feet])
+
+
+def _step_shapes(robot: Robot) -> NDArray[np.float64]:
+    """Joint offsets per metre of each foot's lift, then per unit of forward, leftward and yaw stride."""
+    feet = robot.roles.feet
+    shapes = [offsets_to_move(robot, foot, (0, 0, _TYPICAL_LIFT)) / _TYPICAL_LIFT for foot in feet]
+    for x, y, yaw in np.eye(3) * _NUDGE:
+        left, right = (
+            offsets_to_move(robot, foot, (x, y, 0), yaw) - offsets_to_move(robot, foot, (-x, -y, 0), -yaw)
+            for foot in feet
+        )
+        shapes.append((left - right) / (2 * _NUDGE))
+    return np.array(shapes)
