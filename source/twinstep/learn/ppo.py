@@ -22,14 +22,14 @@ class PpoSettings:
     critic_widths: tuple[int, ...] = (128, 128)
     horizon: int = 24
     """Steps of all worlds between updates."""
-    epochs: int = 4
+    epochs: int = 3
     minibatch_size: int = 1024
     """More worlds give more minibatches, not larger ones."""
-    gamma: float = 0.97
-    gae_lambda: float = 0.9
+    gamma: float = 0.985
+    gae_lambda: float = 0.92
     clip: float = 0.2
-    entropy_weight: float = 0.003
-    initial_std: float = 0.5
+    entropy_weight: float = 0.001
+    initial_std: float = 0.35
     rate: float = 1e-3
     target_kl: float = 0.02
     max_gradient_norm: float = 1.0
@@ -120,6 +120,14 @@ class Ppo(BaseLearner):
         log_std: Tensor = self.spread[0].clamp(-5, 1)
         return (log_std + self.symmetry.swapped(log_std)) / 2 if self.symmetry else log_std
 
+    def mean_action(self, observation: Tensor) -> Tensor:
+        """Symmetric by construction, so that a sample's mirror image is as much on-policy as it is."""
+        means: Tensor = self.actor(self.with_mirrored_observations(observation[:, : self.spaces.actor_size]))
+        if not self.symmetry:
+            return means
+        direct, reflected = means.chunk(2)
+        return (direct + self.symmetry.action(reflected)) / 2
+
     def iterate(self, env: Environment) -> None:
         settings, iteration = self.settings, self.steps // (self.num_envs * self.settings.horizon)
         if not iteration:
@@ -149,7 +157,7 @@ class Ppo(BaseLearner):
         with torch_threads(1):  # torch's idle threads spin, on the cores that physics needs
             for _ in range(settings.horizon):
                 observation = env.observation.to(self.device)
-                mean = self.actor(self.normaliser(observation[:, : self.spaces.actor_size]))
+                mean = self.mean_action(self.normaliser(observation))
                 action = mean + std * self.random.normal(*mean.shape)
                 ticks.append((observation, action, *self.step_env(env, action)[1:]))
         seen, action, reward, terminated, truncated, final, valid = map(torch.stack, zip(*ticks, strict=True))
@@ -167,7 +175,7 @@ class Ppo(BaseLearner):
         return Samples(observation, action, log_probability, *map(self.repeated_for_mirror, scalars)), seen
 
     def log_probability(self, observation: Tensor, action: Tensor) -> Tensor:
-        log_std, mean = self.log_std(), self.actor(observation[:, : self.spaces.actor_size])
+        log_std, mean = self.log_std(), self.mean_action(observation)
         return gaussian_log_density((action - mean) * (-log_std).exp(), log_std).sum(1)
 
     def loss(self, *minibatch: Tensor) -> tuple[Tensor, Tensor]:
