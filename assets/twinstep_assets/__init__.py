@@ -5,6 +5,7 @@ from pathlib import Path
 ROBOTS = Path(__file__).parent / "robots"
 POLICIES = Path(__file__).parent / "policies"
 G1 = ROBOTS / "g1.toml"
+T1 = ROBOTS / "t1.toml"
 
 
 def shipped_policies() -> dict[str, Path]:

@@ -7,13 +7,17 @@ from twinstep.env.exam import WalkExam
 from twinstep.env.terms import gait, observations, privileged, randomisers, rewards, terminations
 from twinstep.env.terms.commands import VelocityCommand
 from twinstep.env.terms.curriculum import PenaltyRamp
+from twinstep.randomness import Range
 
 # Pitch joints make the stride, so they get room to move and little pull towards the default pose.
 ACTION_SCALE = {"pitch": 0.35, "roll": 0.2, "yaw": 0.2}
 POSE_WEIGHT = {"pitch": 0.05, "roll": 1.0, "yaw": 3.0}
+# The maker's two models of the T1 differ by 3.6 kg in the trunk, so its payloads cover both.
+T1_PAYLOAD = (-1.0, 7.0)
 
 
-def walk(robot: Robot) -> Task:
+def walk(robot: Robot, *, payload: Range = (-1.0, 4.0)) -> Task:
+    """Any biped, given with --robot, follows velocity commands on flat ground."""
     legs = robot.joints("leg")
     pose_weights = {joint: POSE_WEIGHT[robot.axis(joint)] for joint in legs}
     return Task(
@@ -63,7 +67,7 @@ def walk(robot: Robot) -> Task:
             "command": VelocityCommand(),
             "start": randomisers.RandomStart(),
             "friction": randomisers.Friction(),
-            "mass": randomisers.Mass(),
+            "mass": randomisers.Mass(payload),
             "centre_of_mass": randomisers.CentreOfMass(),
             "gains": randomisers.Gains(),
             "delay": randomisers.Delay(),
@@ -77,3 +81,8 @@ def walk(robot: Robot) -> Task:
 def g1_walk(robot: Robot | None = None) -> Task:
     """A Unitree G1 follows velocity commands on flat ground."""
     return walk(robot or load_robot("g1"))
+
+
+def t1_walk(robot: Robot | None = None) -> Task:
+    """A Booster T1 follows velocity commands on flat ground."""
+    return walk(robot or load_robot("t1"), payload=T1_PAYLOAD)
