@@ -14,6 +14,7 @@ ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared"
 TWINSTEP = Path(sys.executable).with_name("twinstep")
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the makers' models in ../shared are absent")
+TASKS = ["g1-walk", "t1-walk", "g1-walk-rough", "t1-walk-rough", "g1-track"]
 SMALL_NETWORKS = {"learner.actor_widths": "32,32", "learner.critic_widths": "32,32"}
 TINY = {"num_envs": 16, "video": False, "settings": SMALL_NETWORKS | {"learner.batch_size": 32}}
 
@@ -56,6 +57,7 @@ class Slider:
 
     def __init__(self, num_envs, device="cpu", limit=20):
         self.num_envs, self.device, self.limit, self.age = num_envs, torch.device(device), limit, 0
+        self.episode_limit = limit
         self.position = self.starts()
         self.observation = self.observe()
 

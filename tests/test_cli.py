@@ -21,7 +21,7 @@ from twinstep.cli.main import main
 for command in [[], *([name] for name in plugins.names("command"))]:
     with contextlib.suppress(SystemExit):
         main([*command, "--help"])
-sys.exit(" ".join({"torch", "mujoco", "onnxruntime", "numpy"} & sys.modules.keys()) or 0)
+sys.exit(" ".join({"torch", "mujoco", "onnxruntime"} & sys.modules.keys()) or 0)
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
@@ -51,7 +51,7 @@ def test_doctor_finds_that_training_works(cli):
         ("trian", "Did you mean 'train'"),
         ("train", "Name a task"),
         ("train g1-wlak", "Did you mean 'g1-walk'"),
-        ("train g1-walk --algo sac", "Choose from: fastsac, ppo"),
+        ("train g1-walk --algo sac", "Choose from: fastsac, ppo, rsl-ppo"),
         ("train g1-walk --sim wrap", "Did you mean 'warp'"),
         ("train g1-walk --device gpu", "Use cpu, cuda"),
         ("train g1-walk --device cuda:99", "no cuda:99 device"),

@@ -162,7 +162,7 @@ class MirroredStarts(Event):
     """World 1 starts as world 0's reflection, worked out from the joints' names."""
 
     def reset(self, env, mask):
-        joints, (qpos, qvel) = env.scene.joints, env.start
+        joints, (qpos, qvel, _) = env.scene.joints, env.start
         qpos[0, 7:] += 0.05 * torch.sin(torch.arange(len(joints)) * 1.7)
         qvel[:, :6] = torch.tensor([[0.2, 0.1, 0, 0.1, 0.2, 0.3], [0.2, -0.1, 0, -0.1, 0.2, -0.3]])
         for index, name in enumerate(joints):

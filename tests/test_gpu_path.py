@@ -11,8 +11,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 import twinstep
-from helpers import Slider, roll_out
-from twinstep import Env, TwinstepError, plugins
+from helpers import TASKS, Slider, roll_out
+from twinstep import Env, TwinstepError
 from twinstep.learn.algorithms import ALGORITHMS
 from twinstep.run.config import plan_run
 from twinstep.sim import agreement
@@ -20,7 +20,7 @@ from twinstep.sim.warp import WarpSimulator
 
 META = torch.device("meta")
 aten = torch.ops.aten
-every_task = pytest.mark.parametrize("name", [name for name in plugins.names("task") if "-" in name])
+every_task = pytest.mark.parametrize("name", TASKS)
 
 
 class WouldStallError(Exception):

@@ -54,4 +54,7 @@ def test_a_bad_setting_is_named(name, value, message):
 
 def test_setting_flags_are_split_from_the_rest():
     words = ["--task.a", "-1", "2", "g1-walk", "--learner.b=3,4", "--seed", "1"]
-    assert split_settings(words) == (["g1-walk", "--seed", "1"], {"task.a": "-1,2", "learner.b": "3,4"})
+    assert split_settings(words, "task", "learner") == (
+        ["g1-walk", "--seed", "1"],
+        {"task.a": "-1,2", "learner.b": "3,4"},
+    )

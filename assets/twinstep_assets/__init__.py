@@ -1,4 +1,4 @@
-"""Data that ships with twinstep: robot descriptions and small trained policies."""
+"""Data that ships with twinstep: robot descriptions, a motion clip and small trained policies."""
 
 from pathlib import Path
 
@@ -6,6 +6,7 @@ ROBOTS = Path(__file__).parent / "robots"
 POLICIES = Path(__file__).parent / "policies"
 G1 = ROBOTS / "g1.toml"
 T1 = ROBOTS / "t1.toml"
+G1_ROUTINE = Path(__file__).parent / "motions" / "g1-routine.npz"
 
 
 def shipped_policies() -> dict[str, Path]:

@@ -3,23 +3,54 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from twinstep.gym_registration import register_tasks
+
 if TYPE_CHECKING:
     from twinstep.env.controller import Readings
     from twinstep.env.environment import Env
     from twinstep.env.registry import load_task
     from twinstep.env.task import Actions, Event, Reward, Signal, Task
     from twinstep.errors import TwinstepError
+    from twinstep.learn.rsl import RslVecEnv
     from twinstep.mirror import Mirror
+    from twinstep.motion import Motion, load_motions, save_motion
+    from twinstep.motion.importing import import_motion
     from twinstep.robot import Robot, load_robot
+    from twinstep.robot.importing.writer import import_robot
     from twinstep.run.evaluation import evaluate, film
     from twinstep.run.policies import export_policy, load_policy
+    from twinstep.run.robot_check import check_robot
     from twinstep.run.training import resume, train
-    from twinstep.sim import Physics
+    from twinstep.sim import Physics, Terrain
 
 __all__ = [
-    "Actions", "Env", "Event", "Mirror", "Physics", "Readings", "Reward", "Robot", "Signal", "Task",
-    "TwinstepError", "evaluate", "export_policy", "film", "load_policy", "load_robot", "load_task",
-    "resume", "train",
+    "Actions",
+    "Env",
+    "Event",
+    "Mirror",
+    "Motion",
+    "Physics",
+    "Readings",
+    "Reward",
+    "Robot",
+    "RslVecEnv",
+    "Signal",
+    "Task",
+    "Terrain",
+    "TwinstepError",
+    "check_robot",
+    "evaluate",
+    "export_policy",
+    "film",
+    "import_motion",
+    "import_robot",
+    "load_motions",
+    "load_policy",
+    "load_robot",
+    "load_task",
+    "resume",
+    "save_motion",
+    "train",
 ]  # fmt: skip
 
 # Imported on first use, since torch takes seconds to load and `twinstep --help` should not.
@@ -29,12 +60,17 @@ _HOMES = {
     "env.registry": ["load_task"],
     "env.task": ["Actions", "Event", "Reward", "Signal", "Task"],
     "errors": ["TwinstepError"],
+    "learn.rsl": ["RslVecEnv"],
     "mirror": ["Mirror"],
+    "motion": ["Motion", "load_motions", "save_motion"],
+    "motion.importing": ["import_motion"],
+    "robot.importing.writer": ["import_robot"],
+    "run.robot_check": ["check_robot"],
     "robot": ["Robot", "load_robot"],
     "run.evaluation": ["evaluate", "film"],
     "run.policies": ["export_policy", "load_policy"],
     "run.training": ["resume", "train"],
-    "sim": ["Physics"],
+    "sim": ["Physics", "Terrain"],
 }
 
 
@@ -43,3 +79,6 @@ def __getattr__(name: str) -> Any:
         if name in names:
             return getattr(importlib.import_module(f"twinstep.{module}"), name)
     raise AttributeError(f"module 'twinstep' has no attribute {name!r}")
+
+
+register_tasks()

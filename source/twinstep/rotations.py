@@ -59,3 +59,15 @@ def unturn(heading: Tensor, level: Tensor) -> Tensor:
     """A level world-frame vector as forward and leftward parts."""
     cos, sin, x, y = *heading.unbind(-1), *level.unbind(-1)
     return torch.stack([cos * x + sin * y, cos * y - sin * x], -1)
+
+
+def turn(heading: Tensor, level: Tensor) -> Tensor:
+    cos, sin, x, y = *heading.unbind(-1), *level.unbind(-1)
+    return torch.stack([cos * x - sin * y, cos * y + sin * x], -1)
+
+
+def yaw_between(start: Tensor, end: Tensor) -> Tensor:
+    """The turn about the vertical that brings one orientation nearest to another."""
+    w, _, _, z = multiply(end, conjugate(start)).unbind(-1)
+    zero = torch.zeros_like(w)
+    return torch.stack([w, zero, zero, z], -1) / (w * w + z * z + 1e-12).sqrt()[..., None]

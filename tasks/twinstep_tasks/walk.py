@@ -3,7 +3,7 @@
 from functools import partial
 
 from twinstep import Actions, Physics, Reward, Robot, Task, load_robot
-from twinstep.env.exam import WalkExam
+from twinstep.env.exams import WalkExam
 from twinstep.env.terms import gait, observations, privileged, randomisers, rewards, terminations
 from twinstep.env.terms.commands import VelocityCommand
 from twinstep.env.terms.curriculum import PenaltyRamp
@@ -16,15 +16,20 @@ POSE_WEIGHT = {"pitch": 0.05, "roll": 1.0, "yaw": 3.0}
 T1_PAYLOAD = (-1.0, 7.0)
 
 
-def walk(robot: Robot, *, payload: Range = (-1.0, 4.0)) -> Task:
+def walk(robot: Robot, *, payload: Range | None = None) -> Task:
     """Any biped, given with --robot, follows velocity commands on flat ground."""
-    legs = robot.joints("leg")
+    legs, masses = robot.joints("leg"), robot.model.body_mass
+    size = min(1.0, robot.standing_height / 0.6)  # the lengths below suit a robot of 0.6 m at the hip or more
+    payload = payload or (-min(1.0, 0.3 * float(masses[1])), min(4.0, 0.13 * float(masses.sum())))
     pose_weights = {joint: POSE_WEIGHT[robot.axis(joint)] for joint in legs}
     return Task(
         robot=robot,
         # The waist stays free: policies trained with a rigid one fall over on the real, springy one.
         physics=Physics(time_step=0.01, welded=robot.joints("arm", "head")),
-        actions=Actions({joint: ACTION_SCALE[robot.axis(joint)] for joint in legs}, centre=gait.stepping),
+        actions=Actions(
+            {joint: ACTION_SCALE[robot.axis(joint)] for joint in legs},
+            centre=partial(gait.stepping, lift=0.06 * size),
+        ),
         observations={
             "gyro": observations.gyro,
             "gravity": observations.gravity,
@@ -46,19 +51,22 @@ def walk(robot: Robot, *, payload: Range = (-1.0, 4.0)) -> Task:
         },
         rewards={
             "alive": Reward(3.0, rewards.alive),
-            "planar_speed": Reward(2.0, rewards.planar_speed),
-            "steady_speed": Reward(2.0, rewards.steady_speed),
+            "planar_speed": Reward(2.0, partial(rewards.planar_speed, tolerance=0.6)),
+            # Ramped, since a novice that chases speed gives up stepping.
+            "steady_speed": Reward(5.0, rewards.steady_speed, ramped=True),
             "yaw_rate": Reward(1.0, rewards.yaw_rate),
-            "steady_yaw_rate": Reward(1.0, rewards.steady_yaw_rate),
-            "foot_swing": Reward(3.0, rewards.foot_swing),
-            "foot_placement": Reward(2.0, rewards.foot_placement),
+            "steady_yaw_rate": Reward(1.5, rewards.steady_yaw_rate, ramped=True),
+            "foot_swing": Reward(
+                5.5, partial(rewards.foot_swing, height=0.07 * size, tolerance=0.045 * size)
+            ),
+            "foot_placement": Reward(3.0, rewards.foot_placement),
             "standing_lift": Reward(-0.5, rewards.standing_lift, ramped=True),
             "action_rate": Reward(-0.5, rewards.action_rate, ramped=True),
             "tilt": Reward(-10.0, rewards.tilt, ramped=True),
             "rocking": Reward(-0.15, rewards.rocking, ramped=True),
             "height_error": Reward(-20.0, rewards.height_error, ramped=True),
             "foot_tilt": Reward(-2.0, rewards.foot_tilt, ramped=True),
-            "close_feet": Reward(-30.0, rewards.close_feet, ramped=True),
+            "close_feet": Reward(-30.0, partial(rewards.close_feet, gap=0.17 * size), ramped=True),
             "pose_error": Reward(-1.0, partial(rewards.pose_error, weights=pose_weights), ramped=True),
         },
         exam=WalkExam(),

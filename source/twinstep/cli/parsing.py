@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import tyro
 
-from twinstep.errors import require
+from twinstep.errors import require, unknown
 
 T = TypeVar("T")
 
@@ -18,12 +18,22 @@ def parse(flags: type[T], command: str, arguments: list[str]) -> T:
     return tyro.cli(flags, prog=f"twinstep {command}", args=arguments, config=options)
 
 
-def split_settings(arguments: list[str]) -> tuple[list[str], dict[str, str]]:
-    """Take out the `--task.NAME VALUE` and `--learner.NAME VALUE` flags, which depend on the task."""
+def pick_action(command: str, arguments: list[str], *actions: str) -> str:
+    """The second word of a command such as `robot import`."""
+    if not arguments or arguments[0] in ("-h", "--help"):
+        print(f"usage: twinstep {command} {{{','.join(actions)}}} [--help] ...")
+        raise SystemExit(0)
+    if arguments[0] not in actions:
+        raise unknown(f"{command} command", arguments[0], actions)
+    return arguments[0]
+
+
+def split_settings(arguments: list[str], *groups: str) -> tuple[list[str], dict[str, str]]:
+    """Take out the `--GROUP.NAME VALUE` flags, which depend on the task."""
     rest, settings, queue = [], {}, list(arguments)
     while queue:
         word = queue.pop(0)
-        if not word.startswith(("--task.", "--learner.")):
+        if not word.startswith(tuple(f"--{group}." for group in groups)):
             rest.append(word)
             continue
         name, equals, value = word[2:].partition("=")

@@ -6,12 +6,16 @@ from typing import Any
 
 from tyro.conf import Positional
 
-from twinstep.cli.parsing import answer, parse
+from twinstep.cli.parsing import answer, parse, split_settings
+from twinstep.errors import require
 
 
 @dataclass(frozen=True)
 class EvalFlags:
-    """Judge a policy on the whole robot at a fine time step, before it goes on hardware."""
+    """Judge a policy on the whole robot at a fine time step, before it goes on hardware.
+
+    The exam's limits and conditions are flags too, such as --exam.push-speed 1.
+    """
 
     policy: Positional[str]
     """A policy file, a run folder, or the name of a shipped policy."""
@@ -29,13 +33,19 @@ class EvalFlags:
 
 def evaluate(arguments: list[str]) -> int:
     """Judge a policy before it goes on a robot."""
-    flags = parse(EvalFlags, "eval", arguments)
+    rest, settings = split_settings(arguments, "exam")
+    flags = parse(EvalFlags, "eval", rest)
 
     def judge() -> dict[str, Any]:
         from twinstep.run.evaluation import evaluate
 
         result = evaluate(
-            flags.policy, task=flags.task, sim=flags.sim, seed=flags.seed, episodes=flags.episodes
+            flags.policy,
+            task=flags.task,
+            sim=flags.sim,
+            seed=flags.seed,
+            episodes=flags.episodes,
+            settings=settings,
         )
         verdict = {"limits": result.limits, "failures": result.failures, "passed": result.passed}
         return {"episodes": result.episodes, "sim": flags.sim, "seed": flags.seed, **result.figures} | verdict
@@ -56,12 +66,16 @@ def _describe_evaluation(result: dict[str, Any]) -> str:
 
 @dataclass(frozen=True)
 class PlayFlags:
-    """Film a policy at work."""
+    """Play a policy in the browser, or film it. A run folder is followed as it trains."""
 
     policy: Positional[str]
     """A policy file, a run folder, or the name of a shipped policy."""
-    video: Path
-    """The MP4 file to write."""
+    video: Path | None = None
+    """Write this MP4 file instead of serving the viewer."""
+    port: int = 8080
+    """The viewer's port on 127.0.0.1; 0 for any."""
+    skin: Path | None = None
+    """The maker's URDF or MJCF, or its folder, for the viewer to draw its meshes."""
     task: str | None = None
     """The task to play it in. By default the one it was trained on."""
     seed: int = 0
@@ -70,9 +84,23 @@ class PlayFlags:
 def play(arguments: list[str]) -> None:
     """Watch a policy."""
     flags = parse(PlayFlags, "play", arguments)
-    from twinstep.run.evaluation import film
+    if flags.video:
+        from twinstep.run.evaluation import film
 
-    print(f"Video: {film(flags.policy, flags.video, task=flags.task, seed=flags.seed)}")
+        require(not flags.skin, "--skin is for the viewer. Videos show the robot's own shapes.")
+        print(f"Video: {film(flags.policy, flags.video, task=flags.task, seed=flags.seed)}")
+        return
+    from twinstep.run.interrupts import stop_requests
+    from twinstep.run.playing import Player
+
+    player = Player(flags.policy, task=flags.task, port=flags.port, seed=flags.seed, skin=flags.skin)
+    port = player.stage.server.get_port()
+    with stop_requests() as stop:
+        print(
+            f"Open {player.stage.url} (through SSH: ssh -L {port}:127.0.0.1:{port} HOST). Ctrl-C stops.",
+            flush=True,
+        )
+        player.run(lambda: stop)
 
 
 @dataclass(frozen=True)

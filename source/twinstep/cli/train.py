@@ -22,7 +22,7 @@ class Flags:
     task: Positional[str | None] = None
     """A name from `twinstep list`, or a Python file."""
     algo: str | None = None
-    """fastsac (the default) or ppo."""
+    """fastsac (the default), ppo or rsl-ppo."""
     sim: str | None = None
     """cpu or warp. By default warp with CUDA, and cpu without."""
     device: str | None = None
@@ -41,6 +41,8 @@ class Flags:
     """CPU threads. All cores by default."""
     robot: str | None = None
     """A robot's TOML file or name, in place of the task's own."""
+    motion: Path | None = None
+    """For a tracking task: a file from `twinstep motion import`, or a folder of them."""
     out: Path | None = None
     """A new folder for the run. By default one under runs/."""
     resume: Path | None = None
@@ -51,7 +53,7 @@ class Flags:
 
 def train(arguments: list[str]) -> None:
     """Train a policy, or resume a run."""
-    rest, settings = split_settings(arguments)
+    rest, settings = split_settings(arguments, "task", "learner")
     flags = parse(Flags, "train", rest)
     require(flags.task or flags.resume, "Name a task, as in `twinstep train g1-walk`, or use --resume DIR.")
     from twinstep.cli.progress import live_progress

@@ -60,10 +60,13 @@ class Controller:
 
     def derived(self, compute: Callable[[Robot], ArrayLike]) -> Tensor:
         """A constant that takes work to derive from the robot, computed on first use."""
-        if compute not in self._derived:
-            values = np.asarray(compute(self.task.robot), np.float32)
-            self._derived[compute] = torch.from_numpy(values).to(self.default_pose.device)
-        return self._derived[compute]
+        return self.table(compute, lambda: compute(self.task.robot))
+
+    def table(self, key: object, compute: Callable[[], ArrayLike]) -> Tensor:
+        if key not in self._derived:
+            values = np.ascontiguousarray(compute(), np.float32)
+            self._derived[key] = torch.from_numpy(values).to(self.default_pose.device)
+        return self._derived[key]
 
     @property
     def state_size(self) -> int:

@@ -16,6 +16,7 @@ from twinstep.machine import available_cores
 from twinstep.mirror import Mirror
 from twinstep.randomness import Random, derive_seed
 from twinstep.sim import Scene, Variation, make_simulator
+from twinstep.sim.terrain import Ground
 
 
 class Start(NamedTuple):
@@ -23,6 +24,8 @@ class Start(NamedTuple):
 
     qpos: Tensor
     qvel: Tensor
+    memory: dict[str, Tensor]
+    """The policy's memory by name, where it is not to start at zero."""
 
 
 class Env:
@@ -53,6 +56,7 @@ class Env:
         self.random = self._streams["steps"]
         self.controller = Controller(task, self.device)
         self.constant = self.controller.constant
+        self.ground = Ground(task.physics.terrain, self.device)
         self._index_robot()
         self._buffers: dict[str, Tensor] = {}
         self.episode_steps = self.buffer("episode_steps")
@@ -66,6 +70,7 @@ class Env:
         self._restart(~self.terminated)
         self.controller.discover(self._sense())
         self.state = self.buffer("state", self.controller.state_size)
+        self.state.copy_(self.start_state())
         self.observation, state = self._observe()
         self.state.copy_(state)
         self.spaces = self._describe_spaces()
@@ -86,6 +91,19 @@ class Env:
         if name not in self._buffers:
             self._buffers[name] = torch.zeros(self.num_envs, *shape, device=self.device)
         return self._buffers[name]
+
+    def common_buffer(self, name: str, size: int) -> Tensor:
+        """As `buffer`, but one for all worlds."""
+        if name not in self._buffers:
+            self._buffers[name] = torch.zeros(size, device=self.device)
+        return self._buffers[name]
+
+    def start_state(self) -> Tensor:
+        """The policy's memory at the start of the episodes that were last begun."""
+        state = torch.zeros_like(self.state)
+        for name, value in self.start.memory.items():
+            state[:, self.controller.slots[name]] = value
+        return state
 
     def memory(self, name: str) -> Tensor:
         """What an observation term last kept under this name."""
@@ -123,7 +141,11 @@ class Env:
         if not self._can_skip(broken):
             final, terms = final.masked_fill(broken[:, None], 0), terms.masked_fill(broken[:, None], 0)
         self.terminated = causes.any(1) | broken
-        truncated = (self.episode_steps >= self.episode_limit) & ~self.terminated
+        truncated = self.episode_steps >= self.episode_limit
+        for event in events:
+            if (finished := event.finished(self)) is not None:
+                truncated |= finished
+        truncated &= ~self.terminated
         done = self.terminated | truncated
         self.tally.add(terms, causes[:, :-1], broken, done, self.episode_steps)
         self.observation = final
@@ -136,7 +158,7 @@ class Env:
         rows, sensors = mask[:, None], self.sensors
         self.random = self._streams["resets"]
         self._restart(mask)
-        self.state.masked_fill_(rows, 0)
+        torch.where(rows, self.start_state(), self.state, out=self.state)
         observation, state = self._observe()
         self.random = self._streams["steps"]
         torch.where(rows, state, self.state, out=self.state)
@@ -144,10 +166,10 @@ class Env:
         self.sensors: Sensors = {name: new.where(rows, sensors[name]) for name, new in self.sensors.items()}
 
     def _restart(self, mask: Tensor) -> None:
-        self.start = Start(self._standing.repeat(self.num_envs, 1), torch.zeros_like(self.sim.qvel))
+        self.start = Start(self._standing.repeat(self.num_envs, 1), torch.zeros_like(self.sim.qvel), {})
         for event in self.task.events.values():
             event.reset(self, mask)
-        self.sim.place(mask, *self.start)
+        self.sim.place(mask, self.start.qpos, self.start.qvel)
         self.truth = Truth(self)
         self.episode_steps.masked_fill_(mask, 0)
         torch.where(mask[:, None], self.start.qpos[:, 7:], self.target, out=self.target)
@@ -194,7 +216,10 @@ class Env:
     def take_statistics(self) -> dict[str, float]:
         """Figures since the last call. This waits for the device."""
         overflows = {f"overflow/{name}": float(count) for name, count in self.sim.take_overflows().items()}
-        return self.tally.take() | overflows | {"penalty_scale": float(self.penalty_scale)}
+        figures = self.tally.take() | overflows
+        for event in self.task.events.values():
+            figures |= event.statistics(self)
+        return figures
 
     def state_dict(self) -> dict[str, Any]:
         return {
@@ -210,7 +235,7 @@ class Env:
         for name, stream in self._streams.items():
             stream.load_state_dict(state["random"][name])
         for name, saved in state["buffers"].items():
-            self.buffer(name, *saved.shape[1:]).copy_(saved)
+            self._buffers.setdefault(name, torch.empty_like(saved, device=self.device)).copy_(saved)
         self.sensors = {name: value.to(self.device) for name, value in state["sensors"].items()}
         self.observation = state["observation"].to(self.device)
         self.truth = Truth(self)

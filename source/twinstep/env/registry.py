@@ -3,13 +3,14 @@
 import importlib.util
 import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from twinstep import plugins
 from twinstep.env.task import Task
 from twinstep.errors import TwinstepError, require
+from twinstep.motion import Motion
 from twinstep.robot import Robot
 
 
@@ -23,11 +24,12 @@ def task_builder(name: str) -> Callable[..., Task]:
     return builder
 
 
-def load_task(name: str, robot: Robot | None = None) -> Task:
-    """Build a task. With `robot`, build it for that robot instead of its own."""
+def load_task(name: str, robot: Robot | None = None, motion: Sequence[Motion] = ()) -> Task:
+    """Build a task, for another robot or other motions than its own if they are given."""
     builder = task_builder(name)
     parameters = inspect.signature(builder).parameters
-    arguments = {key: value for key, value in {"robot": robot}.items() if value and key in parameters}
+    offered = {"robot": robot, "motion": motion}
+    arguments = {key: value for key, value in offered.items() if value and key in parameters}
     for key, parameter in parameters.items():
         given = key in arguments or parameter.default is not parameter.empty
         require(given, f"The task {name!r} needs a {key}. Add --{key}.")
@@ -40,6 +42,7 @@ def load_task(name: str, robot: Robot | None = None) -> Task:
     require(isinstance(task, Task), f"The task {name!r} returned {type(task).__name__}, not a Task.")
     suits = robot is None or "robot" in arguments or robot.motors.keys() == task.robot.motors.keys()
     require(suits, f"The task {name!r} is for {task.robot.name} only. Give its function a `robot` argument.")
+    require(task.motions or not motion, f"The task {name!r} does not track motions. Leave out --motion.")
     return task
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -11,13 +12,15 @@ from torch import Tensor
 
 from twinstep.errors import require, unknown
 from twinstep.mirror import Mirror
+from twinstep.motion import Motion
+from twinstep.motion.reference import Reference
 from twinstep.robot import Robot
 from twinstep.sim import Physics, Scene, Variation
 
 if TYPE_CHECKING:
     from twinstep.env.controller import Readings
     from twinstep.env.environment import Env
-    from twinstep.env.exam import Exam
+    from twinstep.env.exams import Exam
 
 Sensors = dict[str, Tensor]
 
@@ -72,8 +75,16 @@ class Event:
     def after_rewards(self, env: Env) -> None:
         """Move on to the next step, before the policy observes it."""
 
+    def finished(self, env: Env) -> Tensor | None:
+        """Worlds whose episode has run its course without failing."""
+        return None
+
     def sense(self, env: Env, sensors: Sensors) -> None:
         """Add to the policy's inputs, or replace some with distorted ones."""
+
+    def statistics(self, env: Env) -> dict[str, float]:
+        """Figures for the run's metrics. This may wait for the device."""
+        return {}
 
     def describe(self) -> dict[str, Any]:
         """Entries for the policy file's metadata."""
@@ -96,6 +107,8 @@ class Task:
     episode_seconds: float = 20.0
     kind: str = "walk"
     """The kind of policy file that the task produces."""
+    motions: tuple[Motion, ...] = ()
+    """The clips of a tracking task. They travel with its runs and policy files."""
     exam: Exam | None = None
     """How `twinstep eval` judges a policy. Without one it counts falls."""
     tuning: dict[str, dict[str, Any]] = field(default_factory=dict)
@@ -112,6 +125,11 @@ class Task:
                 raise unknown("joint", joint, self.robot.motors)
         both = sorted(self.actions.scale.keys() & set(self.physics.welded))
         require(not both, f"A joint cannot be both driven and welded: {', '.join(both)}.")
+
+    @cached_property
+    def reference(self) -> Reference:
+        require(self.motions, "A tracking term needs the task's motions. Give some with --motion.")
+        return Reference(self.robot, self.motions, self.control_dt)
 
     @property
     def substeps(self) -> int:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from torch import Tensor
 
@@ -12,12 +13,23 @@ from twinstep import rotations
 if TYPE_CHECKING:
     from twinstep.env.environment import Env
 
+T = TypeVar("T")
+SCAN_FORWARD, SCAN_LEFTWARD = (-0.3, -0.1, 0.1, 0.3, 0.5, 0.7, 0.9), (-0.4, -0.2, 0.0, 0.2, 0.4)
+_SCAN = [part for x in SCAN_FORWARD for y in SCAN_LEFTWARD for part in (x, y)]
+
 
 class Truth:
     """One instant. Each quantity is computed when first asked for, and shared between terms."""
 
     def __init__(self, env: Env) -> None:
         self._env, self._sim = env, env.sim
+        self._others: dict[object, Any] = {}
+
+    def once(self, compute: Callable[[Env], T]) -> T:
+        """For a quantity of a task's own that several of its terms need."""
+        if compute not in self._others:
+            self._others[compute] = compute(self._env)
+        return cast(T, self._others[compute])
 
     @cached_property
     def base_quat(self) -> Tensor:
@@ -25,7 +37,7 @@ class Truth:
 
     @cached_property
     def base_height(self) -> Tensor:
-        return self._sim.qpos[:, 2]
+        return self._env.ground.clearance(self._sim.qpos[:, None, :3])[:, 0]
 
     @cached_property
     def velocity_in_base(self) -> Tensor:
@@ -59,7 +71,7 @@ class Truth:
     @cached_property
     def foot_height(self) -> Tensor:
         """Of each ankle, above where it is when the robot stands."""
-        return self.foot_pos[..., 2] - self._env.ankle_height
+        return self._env.ground.clearance(self.foot_pos) - self._env.ankle_height
 
     @cached_property
     def foot_place(self) -> Tensor:
@@ -67,3 +79,11 @@ class Truth:
         heading = rotations.heading(self.base_quat)[:, None]
         offset = self.foot_pos[..., :2] - self._sim.body_pos[:, 1:2, :2]
         return rotations.unturn(heading, offset)
+
+    @cached_property
+    def height_scan(self) -> Tensor:
+        """The base's height above the ground on a level grid around it, row by row from the back."""
+        grid = rotations.turn(
+            rotations.heading(self.base_quat)[:, None], self._env.constant(_SCAN).view(-1, 2)
+        )
+        return self._sim.qpos[:, 2:3] - self._env.ground.height(self._sim.qpos[:, None, :2] + grid)

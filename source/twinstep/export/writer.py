@@ -12,14 +12,16 @@ from torch import nn
 
 from twinstep.env.environment import Env
 from twinstep.env.task import Task
+from twinstep.env.terms.tracking import describe_clips
 from twinstep.errors import require
 from twinstep.export.graph import trace
 from twinstep.files import replacing
+from twinstep.motion.files import motions_to_record
 from twinstep.robot.files import robot_to_record
 from twinstep_deploy import PolicyFile
 from twinstep_deploy.contract import FORMAT, METADATA_KEY, Joint, graph_digest
 
-ROBOT_KEY = "twinstep.robot"
+ROBOT_KEY, MOTIONS_KEY = "twinstep.robot", "twinstep.motions"
 TOLERANCE = 1e-4
 _WORLDS, _TICKS, _RESET_EVERY = 5, 120, 20
 
@@ -29,8 +31,12 @@ def write_policy(task: Task, actor: nn.Module, path: Path, about: dict[str, Any]
     env = Env(task, _WORLDS, threads=1)
     model = trace(env.controller, actor, env.sensors, env.state)
     meta = describe(task) | about | {"graph_sha256": graph_digest(model.SerializeToString())}
-    robot = robot_to_record(task.robot)
-    onnx.helper.set_model_props(model, {METADATA_KEY: json.dumps(meta), ROBOT_KEY: json.dumps(robot)})
+    records = {
+        METADATA_KEY: meta,
+        ROBOT_KEY: robot_to_record(task.robot),
+        MOTIONS_KEY: motions_to_record(task.motions),
+    }
+    onnx.helper.set_model_props(model, {key: json.dumps(record) for key, record in records.items() if record})
     with replacing(path) as temporary:
         temporary.write_bytes(model.SerializeToString())
         difference = replay_difference(PolicyFile(temporary), actor, task)
@@ -58,22 +64,23 @@ def describe(task: Task) -> dict[str, Any]:
     }
     for event in task.events.values():
         meta |= event.describe()
-    return meta
+    return meta | (describe_clips(task.reference) if task.motions else {})
 
 
 @torch.no_grad()
 def replay_difference(policy: PolicyFile, actor: nn.Module, task: Task) -> float:
     """The largest gap, in targets or memory, between the file and training over episodes with resets."""
     env, gaps = Env(task, _WORLDS, threads=1, seed=1), []
-    state = policy.start(_WORLDS)
+    state = env.start_state()
     for tick in range(1, _TICKS + 1):
         action = actor(env.observation[:, : env.spaces.actor_size])
-        expected = [part.numpy() for part in env.controller.act(env.sensors, env.state, action)]
-        found = policy({name: value.numpy() for name, value in env.sensors.items()}, state)
-        gaps += [np.abs(ours - theirs).max() for ours, theirs in zip(found, expected, strict=True)]
+        expected = env.controller.act(env.sensors, env.state, action)
+        found = policy({name: value.numpy() for name, value in env.sensors.items()}, state.numpy())
+        gaps += [np.abs(ours - theirs.numpy()).max() for ours, theirs in zip(found, expected, strict=True)]
         step = env.step(action)
+        # Training's memory goes on, since rounding would grow through the last action without physics.
+        state = env.start_state().where((step.terminated | step.truncated)[:, None], expected[1])
         restarted = torch.arange(_WORLDS) * _RESET_EVERY == tick
         env.reset(restarted)
-        # Training's memory goes on, since rounding would grow through the last action without physics.
-        state = expected[1] * ~(step.terminated | step.truncated | restarted).numpy()[:, None]
+        state = env.start_state().where(restarted[:, None], state)
     return float(np.max(gaps))

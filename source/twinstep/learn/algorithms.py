@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import torch
 
 from twinstep.errors import unknown
-from twinstep.learn import fastsac, ppo
+from twinstep.learn import fastsac, ppo, rsl_settings
 from twinstep.learn.protocol import Learner, Spaces
 
 
@@ -28,11 +28,22 @@ class Algorithm:
     """Whether it learns while CPU physics runs, so that the two must share the cores."""
 
 
+def _make_rsl_ppo(*arguments: Any) -> Learner:
+    from twinstep.learn.rsl import RslPpo
+
+    return RslPpo(*arguments)
+
+
 ALGORITHMS = {
     "fastsac": Algorithm(
         fastsac.FastSac, {"small": (256, fastsac.FastSacSettings()), "full": (4096, fastsac.FULL)}, True
     ),
     "ppo": Algorithm(ppo.Ppo, {"small": (256, ppo.PpoSettings()), "full": (4096, ppo.FULL)}, False),
+    "rsl-ppo": Algorithm(
+        _make_rsl_ppo,
+        {"small": (256, rsl_settings.SMALL), "full": (4096, rsl_settings.RslPpoSettings())},
+        False,
+    ),
 }
 
 

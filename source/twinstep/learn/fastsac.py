@@ -25,7 +25,7 @@ class FastSacSettings:
     actor_widths: tuple[int, ...] = (128, 128)
     critic_widths: tuple[int, ...] = (256, 128)
     atoms: int = 51
-    support: Range = (-1.0, 11.0)
+    support: Range = (-1.0, 12.0)
     batch_size: int = 512
     """Mirror images included."""
     updates: int = 2
@@ -39,13 +39,14 @@ class FastSacSettings:
     tau: float = 0.1
     rate: float = 1e-3
     final_rate: float = 2e-4
-    iterations: int = 7000
+    iterations: int = 8000
     """Steps of all worlds over which the rate falls to `final_rate`, and the length of a default run."""
+    actor_rate_share: float = 1.0
     weight_decay: float = 0.001
     initial_alpha: float = 0.005
-    entropy_per_action: float = -0.35
+    entropy_per_action: float = -0.25
     action_cost: float = 0.005
-    """Pulls actions towards zero, against the noise in a young critic's gradients."""
+    """Pulls actions towards zero, against the noise in a young critic's gradients. It falls with the rate."""
     averaging: float = 0.01
     """The exported actor follows the trained one by this share per update."""
     mirror: bool = True
@@ -55,7 +56,7 @@ class FastSacSettings:
 
     def __post_init__(self) -> None:
         require_positive(self, "actor_widths", "critic_widths", "updates", "actor_every", "warm_up", "n_step")
-        require_positive(self, "iterations", "rate", "final_rate", "initial_alpha")
+        require_positive(self, "iterations", "rate", "final_rate", "actor_rate_share", "initial_alpha")
         require_shares(self, "gamma", "tau", "averaging")
         require_precision(self.precision)
         require(self.gamma < 1, "gamma must be below 1.")
@@ -158,8 +159,9 @@ class FastSac(BaseLearner):
         if self.replay.added < max(settings.warm_up, min(lost, settings.replay_length // 4)):
             return
         progress = min(1.0, iteration / settings.iterations)
-        for optimiser in (self.critic_optimiser, self.actor_optimiser):
-            optimiser.rate.fill_(settings.rate + progress * (settings.final_rate - settings.rate))
+        rate = settings.rate + progress * (settings.final_rate - settings.rate)
+        self.critic_optimiser.rate.fill_(rate)
+        self.actor_optimiser.rate.fill_(rate * settings.actor_rate_share)
         compiled = 0 <= settings.compile_after <= iteration
         for update in range(iteration * settings.updates, (iteration + 1) * settings.updates):
             batch = self.replay.sample(settings.batch_size // (2 if self.symmetry else 1), self.random)
@@ -211,7 +213,8 @@ class FastSac(BaseLearner):
         logits = torch.func.functional_call(self.critics, frozen, (observation, action))
         value = (logits.softmax(-1) * self.atoms).sum(-1).mean(0)
         log_alpha, entropy = self.temperature[0], -log_probability.detach().mean()
-        cost = log_alpha.detach().exp() * log_probability + self.settings.action_cost * action.square().sum(1)
+        pull = self.critic_optimiser.rate * (self.settings.action_cost / self.settings.rate)
+        cost = log_alpha.detach().exp() * log_probability + pull * action.square().sum(1)
         loss = (weight * (cost - value)).mean()
         surplus = entropy - self.settings.entropy_per_action * self.spaces.action_size
         return loss + log_alpha * surplus, value.detach().mean(), entropy

@@ -37,6 +37,8 @@ class Environment(Protocol):
     device: torch.device
     spaces: Spaces
     observation: Tensor
+    episode_steps: Tensor
+    episode_limit: int
 
     def step(self, action: Tensor) -> Step: ...
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from twinstep.errors import require, unknown
 
-Sensor = Literal["joint_pos", "joint_vel", "imu_quat", "imu_gyro"]
+Sensor = Literal["joint_pos", "joint_vel", "imu_quat", "imu_gyro", "height_scan"]
 Part = Literal["leg", "waist", "arm", "head"]
 Axis = Literal["roll", "pitch", "yaw"]
 AXES: tuple[Axis, ...] = ("roll", "pitch", "yaw")
@@ -49,8 +49,13 @@ class Robot:
     hardware: dict[str, Any] = field(default_factory=dict)
 
     def joints(self, *parts: Part) -> tuple[str, ...]:
-        """The joints of these parts, or all joints, in the order of the description."""
-        return tuple(name for name, motor in self.motors.items() if not parts or motor.part in parts)
+        """All joints in the order of the description, or those of some parts in order of name.
+
+        So a network built on parts does not depend on how a file happens to list its joints.
+        """
+        if not parts:
+            return tuple(self.motors)
+        return tuple(sorted(name for name, motor in self.motors.items() if motor.part in parts))
 
     def joint_range(self, joint: str) -> tuple[float, float]:
         entry = self.model.joint(joint)
@@ -65,6 +70,10 @@ class Robot:
         other = (self.mirror | {right: left for left, right in self.mirror.items()}).get(joint, joint)
         reflected = self.standing.joint(joint).xaxis * [-1, 1, -1]
         return other, float(np.sign(reflected @ self.standing.joint(other).xaxis))
+
+    def chain(self, body: str) -> list[str]:
+        """The joints from the base out to this body."""
+        return chain(self.model, self.model.body(body).id)
 
     def standing_position(self, body: str) -> NDArray[np.float64]:
         return np.array(self.standing.body(body).xpos)
@@ -86,11 +95,11 @@ class Robot:
         for name, motor in self.motors.items():
             data.joint(name).qpos = motor.default
         mujoco.mj_kinematics(self.model, data)
-        data.qpos[2] -= min(lowest_point(self.model, data, geom) for geom in self._soles())
+        data.qpos[2] -= min(lowest_point(self.model, data, geom) for geom in self.soles())
         mujoco.mj_kinematics(self.model, data)
         return data
 
-    def _soles(self) -> list[int]:
+    def soles(self) -> list[int]:
         model = self.model
         on_feet = np.isin(model.geom_bodyid, [model.body(foot).id for foot in self.roles.feet])
         return list(np.flatnonzero(on_feet & ((model.geom_contype | model.geom_conaffinity) > 0)))
@@ -115,12 +124,20 @@ class Robot:
         require(len(set(paired)) == len(paired), "A joint may appear only once in [mirror].")
         slots = [motor.slot for motor in self.motors.values() if motor.slot is not None]
         require(len(set(slots)) == len(slots), "Two motors share a slot. Give each its own.")
-        require(self._soles(), "The feet have no colliding shapes. Give each foot some in the model.")
+        require(self.soles(), "The feet have no colliding shapes. Give each foot some in the model.")
         for name, motor in self.motors.items():
             low, high = self.joint_range(name)
             require(low <= motor.default <= high, f"motors.{name}.default must lie within {low} to {high}.")
             require(min(motor.kp, motor.torque_limit) > 0, f"motors.{name}: kp and torque_limit must be > 0.")
             require(min(motor.kd, motor.armature) >= 0, f"motors.{name}: kd and armature must be >= 0.")
+
+
+def chain(model: mujoco.MjModel, body: int) -> list[str]:
+    joints: list[int] = []
+    while body > 1:
+        joints = [*np.flatnonzero(model.jnt_bodyid == body), *joints]
+        body = model.body_parentid[body]
+    return [model.joint(joint).name for joint in joints]
 
 
 def lowest_point(model: mujoco.MjModel, data: mujoco.MjData, geom: int) -> float:

@@ -12,19 +12,10 @@ _DAMPING = 1e-4
 _ITERATIONS = 50
 
 
-def leg_joints(robot: Robot, foot: str) -> list[str]:
-    """The leg joints between the base and this foot, from the hip down."""
-    model, chain = robot.model, []
-    body = model.body(foot).id
-    while body:
-        chain += [model.joint(joint).name for joint in np.flatnonzero(model.jnt_bodyid == body)[::-1]]
-        body = model.body_parentid[body]
-    return [name for name in reversed(chain) if name in robot.joints("leg")]
-
-
 def offsets_to_move(robot: Robot, foot: str, shift: tuple[float, ...], yaw: float = 0) -> NDArray[np.float64]:
     """Offsets of all joints from the default pose that shift and turn a level foot, or come nearest."""
-    model, data, joints = robot.model, copy.copy(robot.standing), leg_joints(robot, foot)
+    model, data = robot.model, copy.copy(robot.standing)
+    joints = [name for name in robot.chain(foot) if robot.motors[name].part == "leg"]
     body, columns = data.body(foot), [model.joint(name).dofadr[0] for name in joints]
     rows = [model.joint(name).qposadr[0] for name in joints]
     goal_pos, goal_quat = body.xpos + shift, np.zeros(4)

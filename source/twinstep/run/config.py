@@ -16,6 +16,7 @@ from twinstep.errors import TwinstepError, require, unknown
 from twinstep.learn.acceleration import best_precision
 from twinstep.learn.algorithms import Settings, find_algorithm
 from twinstep.machine import available_cores
+from twinstep.motion.files import motions_from_record, motions_to_record
 from twinstep.robot.files import robot_from_record, robot_to_record
 from twinstep.run.resources import choose_devices
 
@@ -40,6 +41,7 @@ class RunConfig:
     """Every setting of task and learner, so that a later change of defaults leaves this run alone."""
     robot: dict[str, Any]
     versions: dict[str, str]
+    motions: tuple[tuple[str, str], ...] = ()
     format: int = FORMAT
 
     def __post_init__(self) -> None:
@@ -66,7 +68,7 @@ class RunConfig:
             given = self.task
         if isinstance(given, str):
             require(is_file(given) or given == self.task, f"This run trains {self.task}, not {given}.")
-            given = load_task(given, robot_from_record(self.robot))
+            given = load_task(given, robot_from_record(self.robot), motions_from_record(self.motions))
         known = settings.flatten(given, "task.")
         return _apply(given, {name: value for name, value in self.settings.items() if name in known}, "task.")
 
@@ -114,6 +116,7 @@ def plan_run(
         minutes=minutes,
         settings=settings.flatten(task, "task.") | settings.flatten(learner, "learner."),
         robot=robot_to_record(task.robot),
+        motions=motions_to_record(task.motions),
         versions={package: metadata.version(package) for package in ("twinstep", "torch", "mujoco")},
     )
     return config, task
@@ -136,7 +139,8 @@ def _fit_learner(
     learner: Settings, task: Task, device: torch.device, tuning: dict[str, Any], changes: Mapping[str, object]
 ) -> Settings:
     """The machine's choices, then the task's, then the user's."""
-    learner = settings.override(learner, {"precision": best_precision(device)} | tuning)
+    machine = {"precision": best_precision(device)} if "precision" in settings.flatten(learner) else {}
+    learner = settings.override(learner, machine | tuning)
     learner = _apply(learner, changes, "learner.")
     values = settings.flatten(learner)
     if "support" in values and "support" not in tuning and "learner.support" not in changes:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,13 +10,14 @@ import torch
 from torch import Tensor
 
 from twinstep.env.environment import Env
-from twinstep.env.exam import Exam, Figures
+from twinstep.env.exams import Exam, Figures
 from twinstep.env.task import Task
 from twinstep.errors import require
 from twinstep.learn.acceleration import torch_threads
 from twinstep.learn.protocol import Step
 from twinstep.run.policies import load_policy, policy_task
 from twinstep.run.resources import choose_devices
+from twinstep.settings import override
 from twinstep.view.video import write_video
 from twinstep_deploy import PolicyFile
 
@@ -66,22 +68,30 @@ def realistic(task: Task, control_dt: float) -> Task:
 
 
 def evaluate(
-    policy: str | Path, *, task: str | Task | None = None, sim: str = "cpu", seed: int = 0, episodes: int = 64
+    policy: str | Path,
+    *,
+    task: str | Task | None = None,
+    sim: str = "cpu",
+    seed: int = 0,
+    episodes: int = 64,
+    settings: Mapping[str, object] | None = None,
 ) -> Evaluation:
     """Judge a policy by its task's exam, in randomised worlds that training has not seen."""
     require(1 <= episodes <= MAX_EPISODES, f"--episodes must lie between 1 and {MAX_EPISODES:,}.")
     file = load_policy(policy)
     built = realistic(policy_task(file, task), file.control_dt)
-    exam = built.exam or Exam()
+    exam = override(built.exam or Exam(), settings or {}, "exam.")
     env = _unseen_worlds(exam.prepare(built, file.meta), episodes, sim, seed)
     driver, fell, ticks = Driver(file, env), torch.zeros(episodes, dtype=torch.bool), []
     running = ~fell
     with torch_threads(1):
         while running.any():
-            ticks.append({name: value.cpu() for name, value in exam.record(env).items()})
+            ticks.append(
+                {name: value.cpu() for name, value in exam.record(env).items()} | {"running": running}
+            )
             step = driver.step()
             fell |= running & step.terminated.cpu()
-            running &= ~(step.terminated | step.truncated).cpu()
+            running = running & ~(step.terminated | step.truncated).cpu()
     log = {name: torch.stack([tick[name] for tick in ticks]) for name in ticks[0]}
     return Evaluation(episodes, exam.figures(log, fell, env.dt), exam.limits())
 

@@ -69,12 +69,12 @@ class RunFolder:
 
     def save_checkpoint(self, steps: int, state: dict[str, Any]) -> None:
         _save(self.checkpoints / f"step-{steps:012d}.pt", state)
-        for old in self._checkpoint_files()[KEPT_CHECKPOINTS:]:
+        for old in self.checkpoint_files()[KEPT_CHECKPOINTS:]:
             old.unlink()
 
     def load_checkpoint(self, *, tidy: bool = False) -> dict[str, Any]:
         """The newest whole one. With `tidy`, damaged ones are renamed so that they displace no new ones."""
-        files = self._checkpoint_files()
+        files = self.checkpoint_files()
         require(files, f"{self.path} has no checkpoint. Start the run again in a new folder.")
         for position, file in enumerate(files):
             try:
@@ -102,7 +102,7 @@ class RunFolder:
             return None
         return saved["experience"] if saved["steps"] == steps else None
 
-    def _checkpoint_files(self) -> list[Path]:
+    def checkpoint_files(self) -> list[Path]:
         return sorted(self.checkpoints.glob("step-*.pt"), reverse=True)
 
 

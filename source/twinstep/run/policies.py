@@ -11,10 +11,12 @@ from twinstep.env.environment import Env
 from twinstep.env.registry import is_file, load_task
 from twinstep.env.task import Task
 from twinstep.errors import TwinstepError, require, unknown
-from twinstep.export.writer import ROBOT_KEY, write_policy
+from twinstep.export.writer import MOTIONS_KEY, ROBOT_KEY, write_policy
 from twinstep.files import write_whole
 from twinstep.learn.algorithms import find_algorithm
 from twinstep.learn.protocol import Learner
+from twinstep.motion import Motion
+from twinstep.motion.files import motions_from_record
 from twinstep.robot import Robot, load_robot
 from twinstep.robot.files import robot_from_record
 from twinstep.run.config import UNREGISTERED, RunConfig
@@ -75,13 +77,20 @@ def policy_task(policy: PolicyFile, task: str | Task | None) -> Task:
             registered, f"This policy's task, {task}, is not registered. Name one, or its file, with --task."
         )
     robot = _policy_robot(policy)
-    built = task if isinstance(task, Task) else load_task(task, robot)
+    built = task if isinstance(task, Task) else load_task(task, robot, _policy_motions(policy))
     same = built.robot.motors.keys() == robot.motors.keys()
     require(same, f"{policy.path} is for {robot.name}, and the task for {built.robot.name}.")
     require(
         built.kind == policy.meta["kind"], f"{policy.path} is not a {built.kind} policy, as the task needs."
     )
     return dataclasses.replace(built, robot=robot)
+
+
+def _policy_motions(policy: PolicyFile) -> tuple[Motion, ...]:
+    try:
+        return motions_from_record(json.loads(policy.attachments.get(MOTIONS_KEY, "[]")))
+    except (TwinstepError, ValueError) as error:
+        raise TwinstepError(f"The motions inside {policy.path} are damaged: {error}") from error
 
 
 def _policy_robot(policy: PolicyFile) -> Robot:

@@ -24,14 +24,13 @@ def choose_devices(sim: str | None, device: str | None) -> tuple[str, torch.devi
     return sim or ("cpu" if torch.version.hip else "warp"), torch.device("cuda", chosen.index or 0)
 
 
-def share_cores(cores: int, sim: str, device: torch.device, overlaps: bool) -> tuple[int, int]:
+def share_cores(cores: int, device: torch.device, overlaps: bool) -> tuple[int, int]:
     """Threads for physics and for torch. Small networks gain nothing from more than a few."""
     if device.type != "cpu":
         return cores, 1
-    if not overlaps:
-        return cores, min(cores, 8)
-    learner = max(1, min(cores // 2, 8) if sim == "cpu" else min(cores - 1, 8))
-    return max(1, cores - learner), learner
+    # Never all the cores: torch's threads spin on each other, and crawl if one has to share its core.
+    learner = max(1, min(cores // 2, 8))
+    return (max(1, cores - learner) if overlaps else cores), learner
 
 
 def world_memory(scene: Scene, sim: str) -> int:

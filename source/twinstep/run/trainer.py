@@ -43,9 +43,7 @@ class Trainer:
         algorithm, settings = find_algorithm(config.algo), config.learner_settings()
         device = torch.device(config.device)
         sim_device = device if config.sim == "warp" else torch.device("cpu")
-        physics_threads, self.torch_threads = share_cores(
-            config.threads, config.sim, device, algorithm.overlaps
-        )
+        physics_threads, self.torch_threads = share_cores(config.threads, device, algorithm.overlaps)
         sample = Env(task, 4, seed=config.seed, threads=1)
         sample.step(torch.zeros(4, sample.spaces.action_size))  # a faulty term shows before a folder is made
         worlds = world_memory(sample.scene, config.sim) * config.num_envs

@@ -14,6 +14,7 @@ from twinstep.env.task import Task
 from twinstep.errors import TwinstepError, require
 from twinstep.files import WriteError, write_whole
 from twinstep.learn.acceleration import torch_threads
+from twinstep.motion import load_motions
 from twinstep.robot import Robot, load_robot
 from twinstep.run.config import UNREGISTERED, RunConfig, plan_run, with_budget
 from twinstep.run.evaluation import film
@@ -53,6 +54,7 @@ def train(
     seed: int = 0,
     threads: int | None = None,
     robot: str | Path | Robot | None = None,
+    motion: str | Path | None = None,
     settings: Mapping[str, object] | None = None,
     out: str | Path | None = None,
     video: bool = True,
@@ -60,10 +62,11 @@ def train(
 ) -> TrainResult:
     """Train a task into a new run folder. The arguments are the flags of `twinstep train`."""
     if isinstance(task, Task):
-        require(robot is None, "A Task already has its robot. Leave out `robot`.")
+        require(robot is motion is None, "A Task already has its robot and motions. Leave them out.")
         name, built = UNREGISTERED, task
     else:
-        built = load_task(task, load_robot(robot) if isinstance(robot, str | Path) else robot)
+        robot = load_robot(robot) if isinstance(robot, str | Path) else robot
+        built = load_task(task, robot, load_motions(motion) if motion else ())
         name = Path(task).name if is_file(task) else task
     folder = RunFolder(Path(out) if out is not None else _fresh_path(name))
     folder.require_unused()
@@ -154,7 +157,7 @@ def _announcement(config: RunConfig, path: Path) -> str:
     return (
         f"Training {config.task} for {budget} into {path}\n"
         f"{physics}{why}, {config.num_envs:,} worlds; {config.algo} with {config.size} settings "
-        f"on {config.device} in {config.settings['learner.precision']}; {config.threads} threads"
+        f"on {config.device} in {config.settings.get('learner.precision', 'float32')}; {config.threads} threads"
     )
 
 

@@ -1,5 +1,7 @@
 """Compares a backend with MuJoCo's own engine."""
 
+import dataclasses
+
 import numpy as np
 import torch
 
@@ -15,6 +17,8 @@ STEPS = 30
 
 def disagreement(backend: str, scene: Scene, variation: Variation, device: torch.device) -> float:
     """The largest gap in any position coordinate, while the robots land and follow random targets."""
+    # Engines choose different contact points on a height field, so the comparison is on the floor.
+    scene = Scene(scene.robot, dataclasses.replace(scene.physics, terrain=None))
     worlds, robot = variation.num_worlds, scene.robot
     pose = torch.tensor([robot.motors[name].default for name in scene.joints])
     qpos = torch.cat([torch.tensor([0, 0, robot.standing_height + 0.005, 1, 0, 0, 0]), pose]).repeat(

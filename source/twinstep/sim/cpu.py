@@ -30,9 +30,10 @@ class CpuSimulator:
             self.batch.expand(name)[:] = values
         self.batch.set_const()
         # MuJoCo works in double precision, so each field has a float32 copy for torch.
-        fields = [self.batch.bind(name) for name in ("qpos", "qvel", "xpos", "xquat")]
+        fields = [self.batch.bind(name) for name in ("qpos", "qvel", "xpos", "xquat", "sensordata")]
         self._copies = [(field, np.zeros(field.shape, np.float32)) for field in fields]
-        self.qpos, self.qvel, self.body_pos, self.body_quat = (torch.from_numpy(c) for _, c in self._copies)
+        tensors = (torch.from_numpy(single) for _, single in self._copies)
+        self.qpos, self.qvel, self.body_pos, self.body_quat, self.contacts = tensors
         self._overflows = dict.fromkeys(_OVERFLOWS, 0)
 
     def step(self, targets: Tensor) -> Tensor:
@@ -62,6 +63,7 @@ class CpuSimulator:
         self.batch.forward(worlds, mujoco.mjtStage.mjSTAGE_POS)
         for field, single in self._copies:
             single[worlds] = field[worlds]
+        self.contacts.numpy()[worlds] = 0
 
     def push(self, velocity: Tensor) -> None:
         self.batch.qvel[:, :6] += velocity.numpy()
@@ -78,7 +80,9 @@ class CpuSimulator:
             tensor.copy_(state[name])
 
     def _state(self) -> dict[str, Tensor]:
-        outputs = {name: getattr(self, name) for name in ("qpos", "qvel", "body_pos", "body_quat")}
+        outputs = {
+            name: getattr(self, name) for name in ("qpos", "qvel", "body_pos", "body_quat", "contacts")
+        }
         return outputs | {"integration": torch.from_numpy(self.batch.state)}
 
 

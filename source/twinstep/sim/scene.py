@@ -8,8 +8,10 @@ import numpy as np
 
 from twinstep.errors import require
 from twinstep.robot import Robot
+from twinstep.sim.terrain import Terrain
 
 GROUND = "ground"
+_FOUND = 1 << int(mujoco.mjtConDataField.mjCONDATA_FOUND)
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,10 @@ class Physics:
     """Joints fixed at their default angle, which makes a step cheaper. The policy file holds them there."""
     joint_friction: float = 0.0
     """Dry friction in every joint, in N·m."""
+    terrain: Terrain | None = None
+    """A flat floor if not given."""
+    fragile: tuple[str, ...] = ()
+    """Bodies that collide with the ground as the feet do, and whose contacts are sensed."""
 
     def __post_init__(self) -> None:
         require(1e-4 <= self.time_step <= 0.05, "time_step must lie between 0.0001 and 0.05 s.")
@@ -56,7 +62,7 @@ class Scene:
         """Contacts and constraint rows of a world in which every shape touches and every limit binds."""
         kinds, types = self.model.geom_type[self.model.geom_bodyid > 0], mujoco.mjtGeom
         points = np.select([kinds == types.mjGEOM_SPHERE, kinds == types.mjGEOM_CAPSULE], [1, 2], 4)
-        contacts = int(points.sum())
+        contacts = int(points.sum()) * (4 if self.physics.terrain else 1)  # a shape can span several cells
         return contacts, 4 * contacts + 2 * len(self.joints)
 
     def spec(self) -> mujoco.MjSpec:
@@ -86,12 +92,25 @@ class Scene:
         servo.forcerange = [-motor.torque_limit, motor.torque_limit]
 
     def _add_ground(self, spec: mujoco.MjSpec) -> None:
+        solid, terrain = (*self.robot.roles.feet, *self.physics.fragile), self.physics.terrain
         for geom in spec.geoms:
-            collides = (geom.contype or geom.conaffinity) and geom.parent.name in self.robot.roles.feet
+            collides = (geom.contype or geom.conaffinity) and geom.parent.name in solid
             geom.contype, geom.conaffinity, geom.priority = 0, int(bool(collides)), 0
         # With priority the ground's friction counts. Otherwise the larger of the two would, and
         # randomising it downwards would do nothing.
-        spec.worldbody.add_geom(name=GROUND, type=mujoco.mjtGeom.mjGEOM_PLANE, size=[0, 0, 1], priority=1)
+        ground = spec.worldbody.add_geom(name=GROUND, priority=1)
+        if terrain:
+            heights = terrain.heights
+            size = [*terrain.half_size, max(np.ptp(heights), 1e-3), 1.0]
+            field = spec.add_hfield(name=GROUND, size=size, nrow=heights.shape[0], ncol=heights.shape[1])
+            field.userdata = heights.ravel()
+            ground.type, ground.hfieldname = mujoco.mjtGeom.mjGEOM_HFIELD, GROUND
+            ground.pos[2] = heights.min()  # MuJoCo shifts the heights to start at zero
+        else:
+            ground.type, ground.size = mujoco.mjtGeom.mjGEOM_PLANE, [0, 0, 1]
+        for body in dict.fromkeys(self.physics.fragile):
+            sensor = spec.add_sensor(type=mujoco.mjtSensor.mjSENS_CONTACT, intprm=[_FOUND, 0, 1])
+            sensor.objtype, sensor.objname = mujoco.mjtObj.mjOBJ_BODY, body
 
 
 def _weld(spec: mujoco.MjSpec, name: str, angle: float) -> None:

@@ -39,6 +39,7 @@ class WarpSimulator:
         self.qpos, self.qvel = wp.to_torch(self.data.qpos), wp.to_torch(self.data.qvel)
         self.body_pos, self.body_quat = wp.to_torch(self.data.xpos), wp.to_torch(self.data.xquat)
         self._ctrl, self._warm_start = wp.to_torch(self.data.ctrl), wp.to_torch(self.data.qacc_warmstart)
+        self.contacts = wp.to_torch(self.data.sensordata)
         self._flags = wp.to_torch(self.data.overflow).zero_()
 
     def _capture(self, function: Callable[[mjw.Model, mjw.Data], None]) -> wp.Graph:
@@ -67,6 +68,7 @@ class WarpSimulator:
         torch.where(rows, qpos, self.qpos, out=self.qpos)
         torch.where(rows, qvel, self.qvel, out=self.qvel)
         self._warm_start.masked_fill_(rows, 0)
+        self.contacts.masked_fill_(rows, 0)
         # Kinematics runs on all worlds, and would move the others' poses on by a physics step.
         before = self.body_pos.clone(), self.body_quat.clone()
         self._launch(self._kinematics_graph)
@@ -90,5 +92,7 @@ class WarpSimulator:
             tensor.copy_(state[name])
 
     def _state(self) -> dict[str, Tensor]:
-        outputs = {name: getattr(self, name) for name in ("qpos", "qvel", "body_pos", "body_quat")}
+        outputs = {
+            name: getattr(self, name) for name in ("qpos", "qvel", "body_pos", "body_quat", "contacts")
+        }
         return outputs | {"warm_start": self._warm_start}

@@ -50,10 +50,12 @@ class VelocityCommand(Event):
         self._draw(env, mask)
 
     def after_rewards(self, env: Env) -> None:
-        recent_error(env).lerp_(
-            velocity(env) - velocity_command(env), min(1, env.dt / self.smoothing_seconds)
-        )
+        self.smooth_error(env)
         self._draw(env, env.buffer("command_seconds").sub_(env.dt) <= 0)
+
+    def smooth_error(self, env: Env) -> None:
+        share = min(1, env.dt / self.smoothing_seconds)
+        recent_error(env).lerp_(velocity(env) - velocity_command(env), share)
 
     def sense(self, env: Env, sensors: Sensors) -> None:
         sensors["command"] = velocity_command(env).clone()
@@ -64,7 +66,8 @@ class VelocityCommand(Event):
     def _draw(self, env: Env, mask: Tensor) -> None:
         low, high = map(env.constant, zip(self.forward, self.leftward, self.yaw, self.seconds, strict=True))
         draws = env.random.uniform(env.num_envs, 8)
-        values = low + (high - low) * draws[:, :4]
+        # One value in ten lies at an end of its range: a stick is often pushed all the way.
+        values = low + (high - low) * (1.11 * draws[:, :4] - 0.055).clamp(0, 1)
         used = (draws[:, 4:7] >= self.unused_axis) & (draws[:, 7:] >= self.standing)
         command, seconds = velocity_command(env), env.buffer("command_seconds")
         torch.where(mask[:, None], values[:, :3] * used, command, out=command)

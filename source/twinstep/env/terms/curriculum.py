@@ -23,3 +23,6 @@ class PenaltyRamp(Event):
     def before_physics(self, env: Env) -> None:
         skill = env.buffer("skill").lerp_(env.episode_steps * (env.dt / self.full_at_seconds), self.rate)
         env.penalty_scale.copy_(self.start + (1 - self.start) * skill.mean().clamp(max=1))
+
+    def statistics(self, env: Env) -> dict[str, float]:
+        return {"penalty_scale": float(env.penalty_scale)}

@@ -19,8 +19,9 @@ from twinstep.robot import Robot
 from twinstep.robot.legs import foot_jacobian, offsets_to_move
 
 GAIT, PACE, ODOMETRY = "gait", "pace", "odometry"
+SIDESTEP_SPREAD = 0.6  # a sidestep would otherwise bring the feet together
 _CLOCK = Mirror.flip(-1, -1, 1, 1)  # a mirrored gait is the same gait half a cycle later
-_NUDGE, _TYPICAL_LIFT = 0.01, 0.06
+_NUDGE, _TYPICAL_LIFT = 0.01, 0.08
 
 
 def pace(readings: Readings, acceleration: float = 3.0) -> Signal:
@@ -64,18 +65,29 @@ def clock(
     return Signal(torch.stack([strength * angle.sin(), strength * angle.cos(), strength, left], 1), _CLOCK)
 
 
-def stepping(readings: Readings, lift: float = 0.06, stride_seconds: float = 0.14) -> Tensor:
+def stepping(
+    readings: Readings, lift: float = 0.06, stride_seconds: float = 0.14, catch_seconds: float = 0.15
+) -> Tensor:
     """A centre for `Actions`: each foot lifts in turn, and swings as far as the pace needs.
 
-    It cannot balance. But it spares the learner the discovery of stepping, which otherwise loses
-    to standing still for the first few million steps.
+    It lands further ahead by `catch_seconds` of any forward speed beyond the pace. That does not
+    balance a robot. But it spares the learner the discovery of stepping, which otherwise loses to
+    standing still for the first few million steps.
     """
-    gait = readings.latest(GAIT)
+    gait, controller, wanted = readings.latest(GAIT), readings.controller, readings.latest(PACE)
     angle, strength = 2 * math.pi * gait[:, :1], gait[:, 1:2]
-    lifts = (angle.sin() * strength * readings.constant([lift, -lift])).clamp(min=0)
-    strides = angle.cos() * strength * -stride_seconds * readings.latest(PACE)
-    controller = readings.controller
-    return controller.default_pose + torch.cat([lifts, strides], 1) @ controller.derived(_step_shapes)
+    sides = readings.constant([1.0, -1.0])
+    lifts = (angle.sin() * lift * sides).clamp(min=0)
+    ahead = -angle.cos() * sides  # 1 as a foot lands, -1 as it leaves the ground
+    forward, leftward, yaw = (stride_seconds * wanted).chunk(3, 1)
+    surplus = readings.latest(ODOMETRY)[:, :1] - wanted[:, :1]
+    moves = [
+        ahead * forward + (1 + ahead) * (catch_seconds / 2) * surplus,
+        ahead * leftward + SIDESTEP_SPREAD * sides * leftward.abs(),
+        ahead * yaw,
+        lifts,
+    ]
+    return controller.default_pose + strength * torch.cat(moves, 1) @ controller.derived(_step_shapes)
 
 
 def _foot_jacobians(robot: Robot) -> NDArray[np.float64]:
@@ -83,13 +95,13 @@ def _foot_jacobians(robot: Robot) -> NDArray[np.float64]:
 
 
 def _step_shapes(robot: Robot) -> NDArray[np.float64]:
-    """Joint offsets per metre of each foot's lift, then per unit of forward, leftward and yaw stride."""
+    """Joint offsets per unit of each foot's forward, leftward, yaw and upward move."""
     feet = robot.roles.feet
-    shapes = [offsets_to_move(robot, foot, (0, 0, _TYPICAL_LIFT)) / _TYPICAL_LIFT for foot in feet]
-    for x, y, yaw in np.eye(3) * _NUDGE:
-        left, right = (
-            offsets_to_move(robot, foot, (x, y, 0), yaw) - offsets_to_move(robot, foot, (-x, -y, 0), -yaw)
-            for foot in feet
-        )
-        shapes.append((left - right) / (2 * _NUDGE))
-    return np.array(shapes)
+    level = [
+        (offsets_to_move(robot, foot, (x, y, 0), yaw) - offsets_to_move(robot, foot, (-x, -y, 0), -yaw))
+        / (2 * _NUDGE)
+        for x, y, yaw in np.eye(3) * _NUDGE
+        for foot in feet
+    ]
+    lift = _TYPICAL_LIFT * robot.standing_height
+    return np.array(level + [offsets_to_move(robot, foot, (0, 0, lift)) / lift for foot in feet])

@@ -1,14 +1,20 @@
 """What a policy can see. Each term reads sensors and memory only, so it runs on the robot too."""
 
+from collections.abc import Callable
+
+import torch
 from torch import Tensor
 
 from twinstep import rotations
 from twinstep.env.controller import LAST_ACTION, Readings
 from twinstep.env.task import Signal
+from twinstep.env.truth import SCAN_FORWARD, SCAN_LEFTWARD
 from twinstep.errors import require
 from twinstep.mirror import SPIN, VECTOR, Mirror
 
 COMMAND = Mirror.flip(1, -1, -1)
+_ROWS, _WIDTH = len(SCAN_FORWARD), len(SCAN_LEFTWARD)
+SCAN = Mirror.join([Mirror(tuple(reversed(range(_WIDTH))), (1,) * _WIDTH)] * _ROWS)
 
 
 def gyro(readings: Readings) -> Signal:
@@ -34,6 +40,25 @@ def joint_speeds(readings: Readings) -> Signal:
 
 def last_action(readings: Readings) -> Signal:
     return Signal(readings.latest(LAST_ACTION), readings.controller.action_mirror)
+
+
+def height_scan(readings: Readings) -> Signal:
+    """For a robot that declares a `height_scan` sensor."""
+    return Signal(readings["height_scan"], SCAN)
+
+
+def history(term: Callable[[Readings], Signal], length: int) -> Callable[[Readings], Signal]:
+    """The last `length` values of a term, newest first. Before the first tick they are zero."""
+    require(2 <= length <= 1000, "A history's length must lie between 2 and 1000.")
+    name = f"history of {getattr(term, 'func', term).__name__}"
+
+    def recent(readings: Readings) -> Signal:
+        value, mirror = term(readings)
+        values = torch.cat([value, readings.recall(name, (length - 1) * value.shape[1])], 1)
+        readings.keep(name, values[:, : -value.shape[1]])
+        return Signal(values, Mirror.join([mirror] * length) if mirror else None)
+
+    return recent
 
 
 def turn_lag(readings: Readings, seconds: float = 0.5) -> Signal:

@@ -3,7 +3,7 @@
 from twinstep.env.environment import Env
 from twinstep.env.task import Signal
 from twinstep.env.terms.commands import recent_error
-from twinstep.env.terms.observations import COMMAND
+from twinstep.env.terms.observations import COMMAND, SCAN
 from twinstep.mirror import SCALAR, VECTOR, Mirror
 
 
@@ -21,6 +21,15 @@ def foot_heights(env: Env) -> Signal:
 
 def foot_places(env: Env) -> Signal:
     return Signal(env.truth.foot_place.flatten(1), Mirror.swap(1, -1))
+
+
+def height_scan(env: Env) -> Signal:
+    return Signal(env.truth.height_scan, SCAN)
+
+
+def ground_under_feet(env: Env) -> Signal:
+    """How much higher the ground is under the left foot than under the right."""
+    return Signal(-env.ground.height(env.truth.foot_pos[..., :2]).diff(dim=1), Mirror.flip(-1))
 
 
 def velocity_error(env: Env) -> Signal:

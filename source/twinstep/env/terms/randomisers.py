@@ -141,7 +141,7 @@ class RandomStart(Event):
     speed: float = 0.2
 
     def reset(self, env: Env, mask: Tensor) -> None:
-        qpos, qvel = env.start
+        qpos, qvel, _ = env.start
         draws = env.random.around_zero(*qvel.shape)
         qpos[:, 3:7] = rotations.from_yaw(draws[:, 2] * math.pi)
         qpos[:, 7:] += draws[:, 6:] * self.joint_angle

@@ -8,7 +8,7 @@ from torch import Tensor
 from twinstep import rotations
 from twinstep.env.environment import Env
 from twinstep.env.terms.commands import recent_error, velocity_command
-from twinstep.env.terms.gait import GAIT
+from twinstep.env.terms.gait import GAIT, SIDESTEP_SPREAD
 from twinstep.robot import Robot
 
 
@@ -30,13 +30,13 @@ def yaw_rate(env: Env, tolerance: float = 0.5) -> Tensor:
     return closeness((env.truth.spin_in_base[:, 2] - velocity_command(env)[:, 2]).square(), tolerance)
 
 
-def steady_speed(env: Env, tolerance: float = 0.2) -> Tensor:
-    """As `planar_speed`, but of the smoothed error, which can be held to a tighter tolerance."""
-    return closeness(recent_error(env)[:, :2].square().sum(1), tolerance)
+def steady_speed(env: Env, tolerance: float = 0.4) -> Tensor:
+    """Of the smoothed error. Unlike a bell curve, this keeps its slope at small errors and at large."""
+    return (recent_error(env)[:, :2].square().sum(1).sqrt() / -max(tolerance, 1e-6)).exp()
 
 
-def steady_yaw_rate(env: Env, tolerance: float = 0.2) -> Tensor:
-    return closeness(recent_error(env)[:, 2].square(), tolerance)
+def steady_yaw_rate(env: Env, tolerance: float = 0.4) -> Tensor:
+    return (recent_error(env)[:, 2].abs() / -max(tolerance, 1e-6)).exp()
 
 
 def foot_swing(env: Env, height: float = 0.07, tolerance: float = 0.045) -> Tensor:
@@ -56,6 +56,9 @@ def foot_placement(
     gait, command = env.memory(GAIT), velocity_command(env)[:, :2]
     surplus = env.truth.velocity_in_base[:, :2] - command
     wanted = env.controller.derived(_stance) + (stride_seconds * command + catch_seconds * surplus)[:, None]
+    wanted[..., 1] += (
+        stride_seconds * command[:, 1:].abs() * env.constant([SIDESTEP_SPREAD, -SIDESTEP_SPREAD])
+    )
     score = closeness((env.truth.foot_place - wanted).square().sum(2), tolerance)
     # The last half of each foot's swing counts, rising towards the landing.
     swing = (gait[:, :1] + env.constant([0.0, 0.5])).frac() * 2
@@ -64,8 +67,10 @@ def foot_placement(
 
 
 def _stance(robot: Robot) -> list[list[float]]:
-    base = robot.standing_position(robot.roles.base)
-    return [(robot.standing_position(foot) - base)[:2].tolist() for foot in robot.roles.feet]
+    """Where the ankles stand, but no wider apart than a gait can sway."""
+    base, widest = robot.standing_position(robot.roles.base), 0.115 * robot.standing_height
+    places = [robot.standing_position(foot) - base for foot in robot.roles.feet]
+    return [[x, max(-widest, min(widest, y))] for x, y, _ in places]
 
 
 def standing_lift(env: Env, cap: float = 0.02) -> Tensor:

@@ -13,3 +13,8 @@ def tipped(env: Env, angle: float = 0.6) -> Tensor:
 
 def collapsed(env: Env, share_of_height: float = 0.8) -> Tensor:
     return env.truth.base_height < share_of_height * env.task.robot.standing_height
+
+
+def body_contact(env: Env) -> Tensor:
+    """One of the `fragile` bodies of the task's physics touches the ground."""
+    return env.sim.contacts.sum(1) > 0

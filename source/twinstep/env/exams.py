@@ -11,9 +11,12 @@ from twinstep.env.environment import Env
 from twinstep.env.task import Event, Sensors, Task
 from twinstep.env.terms.commands import VelocityCommand, velocity, velocity_command
 from twinstep.env.terms.randomisers import Pushes
+from twinstep.env.terms.tracking import FollowClip, errors
 from twinstep.errors import require
+from twinstep.sim import Terrain
 
 Figures = dict[str, float | None]
+_UNSEEN_TERRAIN = 2**40
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,7 @@ class Exam:
         return {}
 
     def figures(self, log: dict[str, Tensor], fell: Tensor, dt: float) -> Figures:
-        """The log is time first. A world's entries after its fall mean nothing."""
+        """The log is time first. Its entry "running" is false once a world's episode has ended."""
         return {"fall_rate": float(fell.float().mean())}
 
     def limits(self) -> dict[str, float]:
@@ -80,7 +83,7 @@ class WalkExam(Exam):
         return figures | {
             "speed_error": float(error[..., :2].norm(dim=-1).mean()),
             "turn_error": float(error[..., 2].abs().mean()),
-            "jitter": jitter(log["target"][measured, ~fell]),
+            "jitter": jitter(log["target"][measured, ~fell], log["running"][measured, ~fell]),
         }
 
     def limits(self) -> dict[str, float]:
@@ -92,9 +95,82 @@ class WalkExam(Exam):
         return super().limits() | own
 
 
-def jitter(targets: Tensor) -> float:
+@dataclass(frozen=True)
+class RoughExam(WalkExam):
+    """Twenty seconds on unseen bumps, with a new command after ten and a push every 5 to 10."""
+
+    max_fall_rate: float = 0.1
+    max_speed_error: float = 0.3
+    max_turn_error: float = 0.3
+    max_jitter: float = 0.06
+    push_speed: float = 1.0
+    bump_height: float = 0.05
+
+    def prepare(self, task: Task, meta: dict[str, Any]) -> Task:
+        command = super().prepare(task, meta).events["command"]
+        assert isinstance(command, VelocityCommand)
+        events = {
+            "command": dataclasses.replace(command, seconds=(10.0, 10.0)),
+            "pushes": Pushes(speed=(self.push_speed, self.push_speed), seconds=(5.0, 10.0)),
+        }
+        return _with_events(self._on_bumps(task, margin=26.0), 20.0, events)
+
+    def showcase(self, task: Task, meta: dict[str, Any]) -> Task:
+        return super().showcase(self._on_bumps(task, margin=4.0), meta)
+
+    def _on_bumps(self, task: Task, margin: float) -> Task:
+        terrain = Terrain(("noise",), 1, margin=margin, bump_height=self.bump_height, seed=_UNSEEN_TERRAIN)
+        return dataclasses.replace(task, physics=dataclasses.replace(task.physics, terrain=terrain))
+
+
+@dataclass(frozen=True)
+class TrackExam(Exam):
+    """Each episode plays a clip from its first frame, and succeeds if it reaches the last."""
+
+    max_fall_rate: float = 0.1
+    max_body_error: float = 0.05
+    max_drift: float = 0.5
+    max_jitter: float = 0.05
+    strength: float = 0.5
+    """Of start noise and pushes. 1 is mjlab's."""
+
+    def prepare(self, task: Task, meta: dict[str, Any]) -> Task:
+        events = {name: event for name, event in task.events.items() if not isinstance(event, FollowClip)}
+        clip = FollowClip(adaptive=0.0, from_first_frame=1.0, strength=self.strength)
+        longest = max(motion.duration for motion in task.motions) + 1
+        return dataclasses.replace(task, events={"clip": clip} | events, episode_seconds=longest)
+
+    def showcase(self, task: Task, meta: dict[str, Any]) -> Task:
+        calm = dataclasses.replace(self, strength=0.0).prepare(task, meta)
+        return dataclasses.replace(calm, episode_seconds=min(calm.episode_seconds - 1, 30.0))
+
+    def record(self, env: Env) -> dict[str, Tensor]:
+        error = errors(env)
+        return {
+            "body_error": error.body_offsets.norm(dim=2).mean(1),
+            "drift": error.anchor_offset[:, :2].norm(dim=1),
+            "target": env.target.clone(),
+        }
+
+    def figures(self, log: dict[str, Tensor], fell: Tensor, dt: float) -> Figures:
+        figures = super().figures(log, fell, dt) | {"success_rate": float((~fell).float().mean())}
+        running = log["running"] & ~fell
+        if not running[3:].any():
+            return figures | dict.fromkeys(("body_error", "drift", "jitter"))
+        return figures | {
+            "body_error": float(log["body_error"][running].mean()),
+            "drift": float(log["drift"].gather(0, log["running"].sum(0)[None] - 1)[0, ~fell].mean()),
+            "jitter": jitter(log["target"][1:], running[1:]),  # the first entry is the start, not a target
+        }
+
+    def limits(self) -> dict[str, float]:
+        own = {"body_error": self.max_body_error, "drift": self.max_drift, "jitter": self.max_jitter}
+        return super().limits() | own
+
+
+def jitter(targets: Tensor, running: Tensor) -> float:
     """RMS second difference in time of the twelve busiest joint targets, in radians."""
-    return float(targets.diff(n=2, dim=0).square().mean((0, 1)).sort().values[-12:].mean().sqrt())
+    return float(targets.diff(n=2, dim=0)[running[2:]].square().mean(0).sort().values[-12:].mean().sqrt())
 
 
 def _with_events(task: Task, seconds: float, events: dict[str, Event]) -> Task:

@@ -1,0 +1,86 @@
+"""`twinstep robot` and `twinstep motion`."""
+
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from tyro.conf import Positional
+
+from twinstep.cli.doctor import report_findings
+from twinstep.cli.parsing import parse, pick_action
+from twinstep.errors import require
+
+
+@dataclass(frozen=True)
+class RobotImportFlags:
+    """Write a description of a biped from its URDF or MJCF, with first guesses marked."""
+
+    model: Positional[Path]
+    """The maker's URDF or MJCF file."""
+    out: Path
+    """The TOML file to write. A mesh-free model is written beside it."""
+
+
+@dataclass(frozen=True)
+class RobotCheckFlags:
+    """Check a description: mass, limits, mirror pairs, the standing pose and each randomiser."""
+
+    robot: Positional[str]
+    """A TOML file, or the name of a registered robot."""
+    json: bool = False
+    """Print one JSON list."""
+
+
+def robot(arguments: list[str]) -> int:
+    """Import a robot from URDF or MJCF, or check one."""
+    if pick_action("robot", arguments, "import", "check") == "check":
+        checked = parse(RobotCheckFlags, "robot check", arguments[1:])
+        from twinstep import check_robot, load_robot
+
+        return report_findings(checked.json, lambda: check_robot(load_robot(checked.robot)))
+    flags = parse(RobotImportFlags, "robot import", arguments[1:])
+    from twinstep import import_robot
+
+    imported, out = import_robot(flags.model, flags.out), shlex.quote(str(flags.out))
+    print(
+        f"Wrote {flags.out}: {len(imported.robot.motors)} joints, {len(imported.robot.joints('leg'))} in the legs."
+    )
+    for note in imported.notes:
+        print(f"Note: {note}.")
+    print(f"Review its guesses, then:\n  twinstep robot check {out}\n  twinstep train walk --robot {out}")
+    return 0
+
+
+@dataclass(frozen=True)
+class MotionImportFlags:
+    """Convert a retargeted CSV, or an NPZ of holosoma or mjlab, into a motion file."""
+
+    file: Positional[Path]
+    """CSV rows hold root position, root quaternion and joint angles."""
+    robot: str
+    """A TOML file, or the name of a registered robot."""
+    out: Path
+    """The NPZ file to write."""
+    fps: float | None = None
+    """Frames a second. By default the file's own, or else 30."""
+    angles: Literal["rad", "deg"] | None = None
+    """Unit of a CSV's joint angles. Radians by default."""
+    quaternion: Literal["xyzw", "wxyz"] | None = None
+    """Order of a CSV's quaternion. xyzw by default."""
+
+
+def motion(arguments: list[str]) -> None:
+    """Import a motion for tracking."""
+    pick_action("motion", arguments, "import")
+    flags = parse(MotionImportFlags, "motion import", arguments[1:])
+    require(flags.out.suffix == ".npz", f"A motion file's name ends in .npz, unlike {flags.out.name!r}.")
+    require(
+        flags.out.resolve() != flags.file.resolve(), "--out would overwrite the source. Choose another name."
+    )
+    from twinstep import import_motion, load_robot, save_motion
+
+    options = {"fps": flags.fps, "angles": flags.angles, "quaternion": flags.quaternion}
+    clip = import_motion(flags.file, load_robot(flags.robot), **options)  # type: ignore[arg-type]
+    save_motion(clip, flags.out)
+    print(f"Wrote {flags.out}: {len(clip.root_pos)} frames at {clip.fps:g} a second, {clip.duration:.1f} s.")

@@ -1,0 +1,130 @@
+"""A robot in the browser, served by viser on one loopback port."""
+
+import socket
+from collections.abc import Sequence
+
+import mujoco
+import numpy as np
+import trimesh
+import viser
+from numpy.typing import ArrayLike
+
+from twinstep.errors import TwinstepError, require
+from twinstep.robot.importing.source import Mesh
+
+HOST = "127.0.0.1"
+
+
+class Figure:
+    """One posable copy of a model's bodies."""
+
+    def __init__(
+        self, server: viser.ViserServer, name: str, model: mujoco.MjModel, skin: Sequence[Mesh], ghost: bool
+    ) -> None:
+        self._model, self._data, self._bodies = model, mujoco.MjData(model), {}
+        skinned = {mesh.body for mesh in skin}
+        for body in range(1, model.nbody):
+            self._bodies[body] = server.scene.add_frame(f"{name}/{body}", show_axes=False)
+            own = model.body(body).name
+            parts = [(mesh.vertices, mesh.faces, (0.75, 0.77, 0.8)) for mesh in skin if mesh.body == own]
+            for geom in np.flatnonzero((model.geom_bodyid == body) & (not skinned)):
+                shape = _shape(model, geom)
+                parts.append((shape.vertices, shape.faces, tuple(model.geom_rgba[geom, :3].tolist())))
+            for index, (vertices, faces, colour) in enumerate(parts):
+                server.scene.add_mesh_simple(
+                    f"{name}/{body}/{index}",
+                    vertices,
+                    faces,
+                    color=(0.2, 0.8, 0.4) if ghost else colour,
+                    opacity=0.35 if ghost else None,
+                    cast_shadow=not ghost,
+                )
+
+    def show(self, qpos: ArrayLike) -> None:
+        self._data.qpos[:] = qpos
+        mujoco.mj_kinematics(self._model, self._data)
+        for body, frame in self._bodies.items():
+            frame.position, frame.wxyz = self._data.xpos[body], self._data.xquat[body]
+
+
+class Stage:
+    """The ground and the robot. The view follows the robot, by moving the world under it."""
+
+    def __init__(self, model: mujoco.MjModel, port: int = 8080, skin: Sequence[Mesh] = ()) -> None:
+        """Port 0 takes any free one."""
+        self.server = viser.ViserServer(HOST, _free_port(port), label="twinstep", verbose=False)
+        self.url, self._model = f"http://{HOST}:{self.server.get_port()}", model
+        # The share button would open a tunnel to the internet.
+        self.server.gui.configure_theme(show_share_button=False, show_logo=False, control_width="large")
+        self.server.initial_camera.position, self.server.initial_camera.look_at = (
+            (1.9, -1.7, 1.2),
+            (0, 0, 0.65),
+        )
+        self._world = self.server.scene.add_frame("/world", show_axes=False)
+        self._add_ground()
+        self._robot = Figure(self.server, "/world/robot", model, skin, ghost=False)
+
+    def add_ghost(self) -> Figure:
+        return Figure(self.server, "/world/ghost", self._model, (), ghost=True)
+
+    def show(self, qpos: ArrayLike) -> None:
+        x, y = np.asarray(qpos)[:2]
+        with self.server.atomic():
+            self._world.position = (-x, -y, 0)
+            self._robot.show(qpos)
+
+    def close(self) -> None:
+        self.server.stop()
+
+    def _add_ground(self) -> None:
+        model = self._model
+        if not model.nhfield:
+            self.server.scene.add_grid(
+                "/world/ground", 200, 200, cell_size=0.5, section_size=2, fade_distance=25
+            )
+            return
+        rows, columns, (half_x, half_y, height, _) = (
+            model.hfield_nrow[0],
+            model.hfield_ncol[0],
+            model.hfield_size[0],
+        )
+        xs, ys = np.meshgrid(np.linspace(-half_x, half_x, columns), np.linspace(-half_y, half_y, rows))
+        lowest = model.geom_pos[model.geom_type == mujoco.mjtGeom.mjGEOM_HFIELD][0, 2]
+        vertices = np.c_[xs.ravel(), ys.ravel(), lowest + height * model.hfield_data]
+        corners = np.arange(rows * columns).reshape(rows, columns)[:-1, :-1].reshape(-1, 1, 1)
+        faces = (corners + np.array([[0, 1, columns + 1], [0, columns + 1, columns]])).reshape(-1, 3)
+        self.server.scene.add_mesh_simple(
+            "/world/ground", vertices, faces, color=(120, 140, 160), flat_shading=True
+        )
+
+
+def _free_port(port: int) -> int:
+    """viser would silently take the next port, which an SSH tunnel does not carry."""
+    require(0 <= port <= 65535, "--port must lie between 0 and 65535.")
+    with socket.socket() as probe:
+        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        try:
+            probe.bind((HOST, port))
+        except OSError as error:
+            raise TwinstepError(
+                f"Port {port} cannot be used ({error.strerror}). Choose another with --port."
+            ) from error
+        return int(probe.getsockname()[1])
+
+
+def _shape(model: mujoco.MjModel, geom: int) -> trimesh.Trimesh:
+    kind, size, kinds = model.geom_type[geom], model.geom_size[geom], mujoco.mjtGeom
+    shape: trimesh.Trimesh
+    if kind == kinds.mjGEOM_CAPSULE:
+        shape = trimesh.creation.capsule(2 * size[1], size[0], count=[12, 16])
+    elif kind == kinds.mjGEOM_CYLINDER:
+        shape = trimesh.creation.cylinder(size[0], 2 * size[1])
+    elif kind == kinds.mjGEOM_SPHERE:
+        shape = trimesh.creation.icosphere(2, size[0])
+    elif kind == kinds.mjGEOM_ELLIPSOID:
+        shape = trimesh.creation.icosphere(2).apply_scale(size)
+    else:
+        shape = trimesh.creation.box(2 * size)
+    placement = trimesh.transformations.quaternion_matrix(model.geom_quat[geom])
+    placement[:3, 3] = model.geom_pos[geom]
+    return shape.apply_transform(placement)

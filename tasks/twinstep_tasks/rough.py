@@ -1,0 +1,67 @@
+"""Walk on generated terrain with every joint driven, under strong randomisation and pushes."""
+
+import dataclasses
+from functools import partial
+
+from twinstep import Actions, Physics, Reward, Robot, Task, Terrain, load_robot
+from twinstep.env.exams import RoughExam
+from twinstep.env.terms import gait, observations, privileged, randomisers, rewards, terminations
+from twinstep.env.terms.terrain import TerrainCurriculum
+from twinstep.randomness import Range
+from twinstep_tasks.walk import T1_PAYLOAD, walk
+
+UPPER_BODY_SCALE, UPPER_BODY_WEIGHT = 0.08, 3.0
+
+
+def walk_rough(robot: Robot, *, payload: Range | None = None) -> Task:
+    """Any biped, given with --robot, follows velocity commands on rough ground."""
+    flat, roles = walk(robot, payload=payload), robot.roles
+    mass = flat.events["mass"]
+    assert isinstance(mass, randomisers.Mass)
+    upper_body = robot.joints("waist", "arm", "head")
+    posture = partial(rewards.pose_error, weights=dict.fromkeys(upper_body, UPPER_BODY_WEIGHT))
+    return dataclasses.replace(
+        flat,
+        physics=Physics(time_step=0.01, terrain=Terrain(), fragile=(roles.base, roles.torso, *roles.hands)),
+        actions=Actions(
+            flat.actions.scale | dict.fromkeys(upper_body, UPPER_BODY_SCALE),
+            centre=partial(gait.stepping, lift=0.08),
+        ),
+        observations=flat.observations | {"gyro": observations.history(observations.gyro, 3)},
+        privileged=flat.privileged | {"foot_ground": privileged.ground_under_feet},
+        rewards=flat.rewards
+        | {
+            "foot_swing": Reward(4.5, partial(rewards.foot_swing, height=0.1, tolerance=0.06)),
+            "action_rate": Reward(-0.35, rewards.action_rate, ramped=True),
+            "upper_body_pose": Reward(-1.0, posture, ramped=True),
+        },
+        terminations={
+            "body_contact": terminations.body_contact,
+            "tipped": partial(terminations.tipped, angle=0.8),
+            "collapsed": partial(terminations.collapsed, share_of_height=0.7),
+        },
+        events=flat.events
+        | {
+            "friction": randomisers.Friction((0.4, 1.25)),
+            "mass": dataclasses.replace(mass, link_factor=(0.9, 1.2)),
+            "centre_of_mass": randomisers.CentreOfMass(0.03),
+            "delay": randomisers.Delay((0.0, 0.02)),
+            "pushes": randomisers.Pushes(speed=(0.4, 1.2), seconds=(2.0, 5.0)),
+            "terrain": TerrainCurriculum(),
+        },
+        exam=RoughExam(),
+        tuning={
+            "fastsac": {"gamma": 0.975, "entropy_per_action": -0.5},
+            "fastsac/small": {"iterations": 18_000, "actor_widths": (192, 128)},
+        },
+    )
+
+
+def g1_walk_rough(robot: Robot | None = None) -> Task:
+    """A Unitree G1 follows velocity commands over bumps, slopes, steps and pits."""
+    return walk_rough(robot or load_robot("g1"))
+
+
+def t1_walk_rough(robot: Robot | None = None) -> Task:
+    """A Booster T1 follows velocity commands over bumps, slopes, steps and pits."""
+    return walk_rough(robot or load_robot("t1"), payload=T1_PAYLOAD)
