@@ -6,6 +6,7 @@ from torch import Tensor
 
 def rotate(quat: Tensor, vector: Tensor) -> Tensor:
     """A body-frame vector in the world frame."""
+    axis: Tensor
     axis, vector = torch.broadcast_tensors(quat[..., 1:], vector)
     twist = 2 * axis.cross(vector, -1)
     return vector + quat[..., :1] * twist + axis.cross(twist, -1)

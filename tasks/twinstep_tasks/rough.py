@@ -32,7 +32,7 @@ def walk_rough(robot: Robot, *, payload: Range | None = None) -> Task:
         rewards=flat.rewards
         | {
             "foot_swing": Reward(4.5, partial(rewards.foot_swing, height=0.1, tolerance=0.06)),
-            "action_rate": Reward(-0.35, rewards.action_rate, ramped=True),
+            "action_rate": Reward(-0.45, rewards.action_rate, ramped=True),
             "upper_body_pose": Reward(-1.0, posture, ramped=True),
         },
         terminations={

@@ -39,9 +39,8 @@ class FastSacSettings:
     tau: float = 0.1
     rate: float = 1e-3
     final_rate: float = 2e-4
-    iterations: int = 8000
+    iterations: int = 9000
     """Steps of all worlds over which the rate falls to `final_rate`, and the length of a default run."""
-    actor_rate_share: float = 1.0
     weight_decay: float = 0.001
     initial_alpha: float = 0.005
     entropy_per_action: float = -0.25
@@ -56,7 +55,7 @@ class FastSacSettings:
 
     def __post_init__(self) -> None:
         require_positive(self, "actor_widths", "critic_widths", "updates", "actor_every", "warm_up", "n_step")
-        require_positive(self, "iterations", "rate", "final_rate", "actor_rate_share", "initial_alpha")
+        require_positive(self, "iterations", "rate", "final_rate", "initial_alpha")
         require_shares(self, "gamma", "tau", "averaging")
         require_precision(self.precision)
         require(self.gamma < 1, "gamma must be below 1.")
@@ -160,8 +159,8 @@ class FastSac(BaseLearner):
             return
         progress = min(1.0, iteration / settings.iterations)
         rate = settings.rate + progress * (settings.final_rate - settings.rate)
-        self.critic_optimiser.rate.fill_(rate)
-        self.actor_optimiser.rate.fill_(rate * settings.actor_rate_share)
+        for optimiser in (self.critic_optimiser, self.actor_optimiser):
+            optimiser.rate.fill_(rate)
         compiled = 0 <= settings.compile_after <= iteration
         for update in range(iteration * settings.updates, (iteration + 1) * settings.updates):
             batch = self.replay.sample(settings.batch_size // (2 if self.symmetry else 1), self.random)

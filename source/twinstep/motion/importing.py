@@ -31,7 +31,7 @@ def import_motion(
     try:
         if path.suffix.lower() == ".npz":
             require(
-                angles is quaternion is None,
+                not (angles or quaternion),
                 "NPZ layouts fix the units and quaternion order. Drop those flags.",
             )
             motion = _from_npz(path, robot)

@@ -28,6 +28,8 @@ def read_table(path: Path) -> tuple[list[str] | None, Array]:
         numbers = sum(value is not None for value in values)
         if not cells or cells == header or (line.startswith("#") and (rows or len(cells) < width - 1)):
             continue
+        if not rows and values in (list(range(numbers)), [None, *range(numbers)]):
+            continue  # pandas' default column names
         if not rows and numbers < width / 2:
             if len(cells) >= width / 2 and not all(re.fullmatch(r"\W*(m|rad|deg|s|°)?\W*", c) for c in cells):
                 header = [cells[0].lstrip("# "), *cells[1:]]
@@ -41,9 +43,6 @@ def read_table(path: Path) -> tuple[list[str] | None, Array]:
                 f"Line {number} has {numbers} numbers, unlike the rows before it. Fill or remove it."
             )
         rows.append(values)
-    require(rows, "It has no rows of numbers.")
-    if header is None and rows[0] in (list(range(len(rows[0]))), [None, *range(len(rows[0]) - 1)]):
-        rows.pop(0)  # pandas' default column names
     require(rows, "It has no rows of numbers.")
     require(header is None or len(header) == len(rows[0]), "Its header and its rows differ in length.")
     used = [index for index, value in enumerate(rows[0]) if value is not None]

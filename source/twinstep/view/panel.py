@@ -1,5 +1,6 @@
 """The viewer's controls and plots. Browser events only set values, which the simulation polls."""
 
+import re
 import threading
 from collections import deque
 from collections.abc import Sequence
@@ -16,7 +17,7 @@ class Panel:
     def __init__(
         self, gui: viser.GuiApi, command_ranges: Sequence[Sequence[float]], terms: Sequence[str]
     ) -> None:
-        self._policy, self._state = (gui.add_text(label, "", disabled=True) for label in ("Policy", "Robot"))
+        self._status = gui.add_markdown("")
         self._sliders = [
             gui.add_slider(label, min(low, 0), max(high, 0.05), 0.05, 0.0)
             for label, (low, high) in zip(_AXES, command_ranges, strict=False)
@@ -52,7 +53,7 @@ class Panel:
         return _take(self._restarted)
 
     def report(self, policy: str, state: str, seconds: float, figures: dict[str, float]) -> None:
-        self._policy.value, self._state.value = policy, state
+        self._status.content = f"`{_plain(policy)}`\n\n{_plain(state)}"
         self._history.append(
             [seconds, figures["reward"], *(figures[f"reward/{name}"] for name in self._terms)]
         )
@@ -64,3 +65,8 @@ def _take(event: threading.Event) -> bool:
     if happened := event.is_set():
         event.clear()
     return happened
+
+
+def _plain(text: str) -> str:
+    """A task's name comes from a file, and must not become markup."""
+    return re.sub(r"[^\w .,/-]", "?", text)

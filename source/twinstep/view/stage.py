@@ -28,7 +28,7 @@ class Figure:
             own = model.body(body).name
             parts = [(mesh.vertices, mesh.faces, (0.75, 0.77, 0.8)) for mesh in skin if mesh.body == own]
             for geom in np.flatnonzero((model.geom_bodyid == body) & (not skinned)):
-                shape = _shape(model, geom)
+                shape = _shape(model, int(geom))
                 parts.append((shape.vertices, shape.faces, tuple(model.geom_rgba[geom, :3].tolist())))
             for index, (vertices, faces, colour) in enumerate(parts):
                 server.scene.add_mesh_simple(

@@ -66,7 +66,7 @@ def clock(
 
 
 def stepping(
-    readings: Readings, lift: float = 0.06, stride_seconds: float = 0.14, catch_seconds: float = 0.15
+    readings: Readings, lift: float = 0.06, stride_seconds: float = 0.14, catch_seconds: float = 0.17
 ) -> Tensor:
     """A centre for `Actions`: each foot lifts in turn, and swings as far as the pace needs.
 

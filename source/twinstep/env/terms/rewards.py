@@ -47,7 +47,7 @@ def foot_swing(env: Env, height: float = 0.07, tolerance: float = 0.045) -> Tens
 
 
 def foot_placement(
-    env: Env, stride_seconds: float = 0.14, catch_seconds: float = 0.2, tolerance: float = 0.1
+    env: Env, stride_seconds: float = 0.14, catch_seconds: float = 0.24, tolerance: float = 0.1
 ) -> Tensor:
     """A foot lands ahead by the commanded stride, and further where the body is going too fast.
 

@@ -28,9 +28,8 @@ def sole_points(skeleton: Skeleton, foot: str) -> Points:
         low, high = low + inset, high - inset
     else:
         floor, low, high = -0.06 * leg, np.array([-0.08, -0.04]) * leg, np.array([0.16, 0.04]) * leg
-    return (
-        np.array([[x, y, floor + SOLE_RADIUS] for x in (low[0], high[0]) for y in (low[1], high[1])]) @ turn
-    )
+    corners = [[x, y, floor + SOLE_RADIUS] for x in (low[0], high[0]) for y in (low[1], high[1])]
+    return np.asarray(corners @ turn)
 
 
 def pitch_joints(model: mujoco.MjModel, leg: list[str]) -> tuple[str, str, str]:

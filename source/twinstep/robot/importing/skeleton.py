@@ -64,7 +64,7 @@ def _torque_limits(model: mujoco.MjModel) -> dict[str, float]:
         is_motor = servo.biastype[0] == mujoco.mjtBias.mjBIAS_NONE
         force = servo.forcerange[1] or is_motor * servo.ctrlrange[1] * servo.gainprm[0]
         limits[model.joint(servo.trnid[0]).name] = float(abs(force * servo.gear[0]))
-    for index in np.flatnonzero(model.jnt_actfrclimited):
+    for index in np.flatnonzero(model.jnt_actfrclimited).tolist():
         limits[model.joint(index).name] = float(model.jnt_actfrcrange[index, 1])
     return {name: limit for name, limit in limits.items() if limit > 0}
 
@@ -95,8 +95,8 @@ def _surfaces(model: mujoco.MjModel, source: Source) -> dict[str, Points]:
 def _primitive_points(kind: int, size: Points) -> Points:
     ball, kinds = np.array(trimesh.creation.icosphere(2).vertices), mujoco.mjtGeom
     if kind == kinds.mjGEOM_BOX:
-        return _CORNERS * size
+        return np.asarray(_CORNERS * size)
     if kind in (kinds.mjGEOM_CAPSULE, kinds.mjGEOM_CYLINDER):
         end = ball * size[0] * [1, 1, kind == kinds.mjGEOM_CAPSULE]
         return np.vstack([end + np.array([0, 0, side * size[1]]) for side in (-1, 1)])
-    return ball * (size if kind == kinds.mjGEOM_ELLIPSOID else size[0])
+    return np.asarray(ball * (size if kind == kinds.mjGEOM_ELLIPSOID else size[0]))

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from twinstep.errors import TwinstepError, require
 from twinstep.files import write_whole
-from twinstep.robot.description import Robot
+from twinstep.robot.description import Robot, Sensor
 from twinstep.robot.files import FORMAT
 from twinstep.robot.importing import proposals
 from twinstep.robot.importing.anatomy import find_anatomy
@@ -39,11 +39,11 @@ def import_robot(model: str | Path, out: str | Path) -> Imported:
     try:
         skeleton = build_skeleton(source)
         anatomy = find_anatomy(skeleton.model)
-        sensors = ("joint_pos", "joint_vel", "imu_quat", "imu_gyro")
+        sensors: tuple[Sensor, ...] = ("joint_pos", "joint_vel", "imu_quat", "imu_gyro")
         mjcf = _mjcf(skeleton, anatomy.roles.feet)
         robot = Robot(
             out.stem, mjcf, sensors, anatomy.roles, proposals.motors(skeleton, anatomy), anatomy.mirror
-        )  # type: ignore[arg-type]
+        )
         robot.check()
     except (TwinstepError, ValueError) as error:
         raise TwinstepError(f"Cannot import {path}: {' '.join(str(error).split())}") from error
