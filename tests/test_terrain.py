@@ -26,7 +26,9 @@ def test_ground_heights_are_where_mujocos_rays_hit(rough):
     data.qpos[2] = -50
     mujoco.mj_forward(model, data)
     places = (
-        np.random.default_rng(0).integers(20, 250, (200, 2)) * [CELL, 2 * CELL] - terrain.half_size + [3e-4, 1e-4]
+        np.random.default_rng(0).integers(20, 250, (200, 2)) * [CELL, 2 * CELL]
+        - terrain.half_size
+        + [3e-4, 1e-4]
     )
     down, hit = np.array([0, 0, -1.0]), np.zeros(1, np.int32)
     rays = [5 - mujoco.mj_ray(model, data, np.r_[place, 5], down, None, 1, -1, hit) for place in places]

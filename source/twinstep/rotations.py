@@ -72,3 +72,9 @@ def yaw_between(start: Tensor, end: Tensor) -> Tensor:
     w, _, _, z = multiply(end, conjugate(start)).unbind(-1)
     zero = torch.zeros_like(w)
     return torch.stack([w, zero, zero, z], -1) / (w * w + z * z + 1e-12).sqrt()[..., None]
+
+
+def level_square(vector: Tensor) -> Tensor:
+    """x² + y². On a CPU, torch is several times slower to sum over so short an axis."""
+    x, y = vector[..., 0], vector[..., 1]
+    return x * x + y * y

@@ -88,14 +88,13 @@ class Env:
 
     def buffer(self, name: str, *shape: int) -> Tensor:
         """Per-world state, zero at first and saved in checkpoints. Change it in place."""
-        if name not in self._buffers:
-            self._buffers[name] = torch.zeros(self.num_envs, *shape, device=self.device)
-        return self._buffers[name]
+        return self.common_buffer(name, self.num_envs, *shape)
 
-    def common_buffer(self, name: str, size: int) -> Tensor:
+    def common_buffer(self, name: str, *shape: int) -> Tensor:
         """As `buffer`, but one for all worlds."""
         if name not in self._buffers:
-            self._buffers[name] = torch.zeros(size, device=self.device)
+            with torch.inference_mode(False):  # so that it can also be changed outside a step
+                self._buffers[name] = torch.zeros(shape, device=self.device)
         return self._buffers[name]
 
     def start_state(self) -> Tensor:
@@ -114,14 +113,25 @@ class Env:
         return self.sim.on_host and not mask.any()
 
     def step(self, action: Tensor) -> Step:
+        return self.step_targets(self._act(action))
+
+    def step_targets(self, target: Tensor) -> Step:
+        """Step with targets for all joints, as a policy file gives them."""
+        # Inference mode makes the many small operations cheaper, but autograd would refuse its tensors.
+        step = Step(*(part.clone() for part in self._advance(target)))
+        self.observation = step.observation
+        return step
+
+    @torch.inference_mode()
+    def _act(self, action: Tensor) -> Tensor:
         target, state = self.controller.act(self.sensors, self.state, action)
         previous = self.memory(LAST_ACTION)
         torch.sub(state[:, : previous.shape[1]], previous, out=self.action_change)
         self.state.copy_(state)
-        return self.step_targets(target)
+        return target
 
-    def step_targets(self, target: Tensor) -> Step:
-        """Step with targets for all joints, as a policy file gives them."""
+    @torch.inference_mode()
+    def _advance(self, target: Tensor) -> Step:
         events = self.task.events.values()
         for event in events:
             event.before_physics(self)
@@ -129,25 +139,25 @@ class Env:
         self.truth = Truth(self)
         self.episode_steps += 1
 
-        terms = torch.stack([reward.function(self) for reward in self.task.rewards.values()], 1)
-        terms = terms * self.tally.weights(self.penalty_scale)
-        causes = torch.stack([*(ended(self) for ended in self.task.terminations.values()), broken], 1)
+        terms = torch.stack([reward.function(self) for reward in self.task.rewards.values()])
+        terms = terms.T.contiguous() * self.tally.weights(self.penalty_scale)
+        causes = torch.stack([*(ended(self) for ended in self.task.terminations.values()), broken])
         for event in events:
             event.after_rewards(self)
         final, state = self._observe()
         self.state.copy_(state)
 
-        broken = broken | ~(final.sum(1) + terms.sum(1)).isfinite()
-        if not self._can_skip(broken):
+        if not self._can_skip(broken | ~(final.sum() + terms.sum()).isfinite()):
+            broken = broken | ~(final.sum(1) + terms.sum(1)).isfinite()
             final, terms = final.masked_fill(broken[:, None], 0), terms.masked_fill(broken[:, None], 0)
-        self.terminated = causes.any(1) | broken
+        self.terminated = causes.any(0) | broken
         truncated = self.episode_steps >= self.episode_limit
         for event in events:
             if (finished := event.finished(self)) is not None:
                 truncated |= finished
         truncated &= ~self.terminated
         done = self.terminated | truncated
-        self.tally.add(terms, causes[:, :-1], broken, done, self.episode_steps)
+        self.tally.add(terms, causes[:-1], broken, done, self.episode_steps)
         self.observation = final
         if not self._can_skip(done):
             self.reset(done)
@@ -178,7 +188,7 @@ class Env:
         """The target of each physics step: old and new, mixed by the share of the step that each holds."""
         ends = self.constant(range(1, self.task.substeps + 1))
         share = (ends - self.delay[:, None] / self.task.physics.time_step).clamp(0, 1)
-        targets = self.target[:, None] + share[..., None] * (target - self.target)[:, None]
+        targets = (share[..., None] * (target - self.target)[:, None]).add_(self.target[:, None])
         self.target.copy_(target)
         return targets
 

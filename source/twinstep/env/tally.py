@@ -19,8 +19,9 @@ class Tally:
         return (self._fixed + penalty_scale * self._ramped) * self._task.control_dt
 
     def add(self, terms: Tensor, causes: Tensor, broken: Tensor, done: Tensor, ages: Tensor) -> None:
-        endings = torch.stack([broken, done, done * ages], 1)
-        self._sums += torch.cat([terms, causes & ~broken[:, None], endings], 1).sum(0)
+        """`terms` is worlds × rewards, and `causes` terminations × worlds."""
+        endings = torch.cat([causes & ~broken, torch.stack([broken, done, done * ages])])
+        self._sums += torch.cat([torch.ones_like(ages) @ terms, endings.sum(1)])
         self._steps += len(done)
 
     def take(self) -> dict[str, float]:

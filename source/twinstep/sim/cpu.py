@@ -11,6 +11,7 @@ from torch import Tensor
 from twinstep.sim.scene import Scene
 from twinstep.sim.variation import Variation
 
+_ABSURD = 1e6
 _WARNING = mujoco.mjtWarning
 _OVERFLOWS = {"contacts": int(_WARNING.mjWARN_CONTACTFULL), "constraints": int(_WARNING.mjWARN_CNSTRFULL)}
 
@@ -44,8 +45,10 @@ class CpuSimulator:
         with np.errstate(over="ignore", invalid="ignore"):
             for field, single in self._copies:
                 single[:] = field
-        # One sum shows a NaN, an infinity or an absurd value anywhere in the row.
-        broken = ~(self.qpos.abs().sum(1) + self.qvel.abs().sum(1) < 1e6)
+        broken = torch.zeros(len(targets), dtype=torch.bool)
+        # One sum shows a NaN, an infinity or an absurd value. Rows are searched only if the whole has one.
+        if not self.qpos.abs().sum() + self.qvel.abs().sum() < _ABSURD:
+            broken = ~(self.qpos.abs().sum(1) + self.qvel.abs().sum(1) < _ABSURD)
         counts = self.batch.warning[:, :, 1]
         if counts.any():
             # A rollout stops at any warning, so none of these worlds has had its whole step.
@@ -66,7 +69,8 @@ class CpuSimulator:
         self.contacts.numpy()[worlds] = 0
 
     def push(self, velocity: Tensor) -> None:
-        self.batch.qvel[:, :6] += velocity.numpy()
+        worlds = np.unique(np.flatnonzero(velocity.numpy()) // 6)
+        self.batch.qvel[worlds, :6] += velocity.numpy()[worlds]
 
     def take_overflows(self) -> dict[str, int]:
         counts, self._overflows = self._overflows, dict.fromkeys(_OVERFLOWS, 0)

@@ -17,6 +17,7 @@ from twinstep.errors import require
 from twinstep.mirror import Mirror
 from twinstep.robot import Robot
 from twinstep.robot.legs import foot_jacobian, offsets_to_move
+from twinstep.rotations import level_square
 
 GAIT, PACE, ODOMETRY = "gait", "pace", "odometry"
 SIDESTEP_SPREAD = 0.6  # a sidestep would otherwise bring the feet together
@@ -54,8 +55,8 @@ def clock(
     """
     require(min(period, fade_seconds) > 0, "The gait clock's period and fade_seconds must be above 0.")
     phase, strength, left = readings.recall(GAIT, 3).unbind(1)
-    shoved = (strength == 0) & (readings.latest(ODOMETRY).square().sum(1) > shove_speed**2)
-    asked = readings["command"].abs().sum(1) > 0.02
+    shoved = (strength == 0) & (level_square(readings.latest(ODOMETRY)) > shove_speed**2)
+    asked = readings["command"].abs() @ readings.constant([1.0] * 3) > 0.02
     left = torch.maximum(left - readings.dt, (asked | shoved) * recovery_seconds)
     strength = (strength + (2 * (left > 0).float() - 1) * (readings.dt / fade_seconds)).clamp(0, 1)
     phase = phase + readings.dt / period

@@ -10,6 +10,7 @@ from twinstep.env.environment import Env
 from twinstep.env.terms.commands import recent_error, velocity_command
 from twinstep.env.terms.gait import GAIT, SIDESTEP_SPREAD
 from twinstep.robot import Robot
+from twinstep.rotations import level_square
 
 
 def closeness(squared_error: Tensor, tolerance: float) -> Tensor:
@@ -17,13 +18,16 @@ def closeness(squared_error: Tensor, tolerance: float) -> Tensor:
     return (squared_error / -max(tolerance**2, 1e-12)).exp()
 
 
+def _both_feet(values: Tensor) -> Tensor:
+    return values[:, 0] + values[:, 1]
+
+
 def alive(env: Env) -> Tensor:
     return torch.ones_like(env.episode_steps)
 
 
 def planar_speed(env: Env, tolerance: float = 0.5) -> Tensor:
-    error = (env.truth.velocity_in_base - velocity_command(env))[:, :2]
-    return closeness(error.square().sum(1), tolerance)
+    return closeness(level_square(env.truth.velocity_in_base - velocity_command(env)), tolerance)
 
 
 def yaw_rate(env: Env, tolerance: float = 0.5) -> Tensor:
@@ -32,7 +36,7 @@ def yaw_rate(env: Env, tolerance: float = 0.5) -> Tensor:
 
 def steady_speed(env: Env, tolerance: float = 0.4) -> Tensor:
     """Of the smoothed error. Unlike a bell curve, this keeps its slope at small errors and at large."""
-    return (recent_error(env)[:, :2].square().sum(1).sqrt() / -max(tolerance, 1e-6)).exp()
+    return (level_square(recent_error(env)).sqrt() / -max(tolerance, 1e-6)).exp()
 
 
 def steady_yaw_rate(env: Env, tolerance: float = 0.4) -> Tensor:
@@ -43,7 +47,7 @@ def foot_swing(env: Env, height: float = 0.07, tolerance: float = 0.045) -> Tens
     """Each foot follows a half sine in its half of the gait clock's cycle, and is down otherwise."""
     gait = env.memory(GAIT)
     wave = (2 * math.pi * gait[:, :1]).sin() * gait[:, 1:2] * env.constant([height, -height])
-    return closeness((env.truth.foot_height - wave.clamp(min=0)).square().sum(1), tolerance)
+    return closeness(level_square(env.truth.foot_height - wave.clamp(min=0)), tolerance)
 
 
 def foot_placement(
@@ -59,11 +63,11 @@ def foot_placement(
     wanted[..., 1] += (
         stride_seconds * command[:, 1:].abs() * env.constant([SIDESTEP_SPREAD, -SIDESTEP_SPREAD])
     )
-    score = closeness((env.truth.foot_place - wanted).square().sum(2), tolerance)
+    score = closeness(level_square(env.truth.foot_place - wanted), tolerance)
     # The last half of each foot's swing counts, rising towards the landing.
     swing = (gait[:, :1] + env.constant([0.0, 0.5])).frac() * 2
     landing = (2 * swing - 1).clamp(min=0) * (swing < 1) * gait[:, 1:2]
-    return 1 - (landing * (1 - score)).sum(1)
+    return 1 - _both_feet(landing * (1 - score))
 
 
 def _stance(robot: Robot) -> list[list[float]]:
@@ -76,7 +80,7 @@ def _stance(robot: Robot) -> list[list[float]]:
 def standing_lift(env: Env, cap: float = 0.02) -> Tensor:
     """Lifting a foot when told to stand. Capped, so that a step that saves a fall stays cheap."""
     standing = env.memory(GAIT)[:, 1] == 0
-    return standing * (env.truth.foot_height / max(cap, 1e-6)).clamp(0, 1).sum(1)
+    return standing * _both_feet((env.truth.foot_height / max(cap, 1e-6)).clamp(0, 1))
 
 
 def action_rate(env: Env) -> Tensor:
@@ -84,11 +88,11 @@ def action_rate(env: Env) -> Tensor:
 
 
 def tilt(env: Env) -> Tensor:
-    return env.truth.down_in_base[:, :2].square().sum(1)
+    return level_square(env.truth.down_in_base)
 
 
 def rocking(env: Env) -> Tensor:
-    return env.truth.spin_in_base[:, :2].square().sum(1)
+    return level_square(env.truth.spin_in_base)
 
 
 def height_error(env: Env) -> Tensor:
