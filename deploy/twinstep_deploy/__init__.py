@@ -1,4 +1,4 @@
-"""The robot's side of twinstep. It needs NumPy and ONNX Runtime only."""
+"""The robot's side of twinstep. It needs NumPy and ONNX Runtime only; each transport is an extra."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
@@ -6,12 +6,30 @@ from typing import TYPE_CHECKING, Any
 from twinstep_deploy.errors import TwinstepError
 
 if TYPE_CHECKING:
+    from twinstep_deploy.controls.gamepad import Gamepad
+    from twinstep_deploy.controls.keyboard import Keyboard
+    from twinstep_deploy.log.reader import FlightLog, read_log
+    from twinstep_deploy.machine import Mode
     from twinstep_deploy.policy import PolicyFile
+    from twinstep_deploy.runtime import Runtime
+    from twinstep_deploy.skills import Excitation
 
-__all__ = ["PolicyFile", "TwinstepError"]
+__all__ = [
+    "Excitation", "FlightLog", "Gamepad", "Keyboard", "Mode", "PolicyFile", "Runtime", "TwinstepError",
+    "read_log",
+]  # fmt: skip
 
 # Imported on first use, so that commands show their help without loading ONNX Runtime.
-_HOMES = {"PolicyFile": "policy"}
+_HOMES = {
+    "Excitation": "skills",
+    "FlightLog": "log.reader",
+    "Gamepad": "controls.gamepad",
+    "Keyboard": "controls.keyboard",
+    "Mode": "machine",
+    "PolicyFile": "policy",
+    "Runtime": "runtime",
+    "read_log": "log.reader",
+}
 
 
 def __getattr__(name: str) -> Any:

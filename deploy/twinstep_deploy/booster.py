@@ -1,0 +1,192 @@
+"""The runtime's link to a T1, through the maker's SDK."""
+
+import contextlib
+import fcntl
+import logging
+import math
+import os
+import socket
+import struct
+import tempfile
+import threading
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import booster_robotics_sdk_python as sdk
+import numpy as np
+
+from twinstep_deploy.controls.gamepad import QUIET_AFTER
+from twinstep_deploy.controls.intent import CENTRED
+from twinstep_deploy.controls.pad import Pad
+from twinstep_deploy.errors import TwinstepError
+from twinstep_deploy.hardware import Hardware
+from twinstep_deploy.link import Order, Reading, Vector
+
+_BUTTONS = {
+    "a": "A", "b": "B", "x": "X", "y": "Y", "start": "start", "back": "select",
+    "lb": "L1", "lt": "L2", "rb": "R1", "rt": "R2",
+}  # fmt: skip
+_REMOTE_REMOVED = 0x606
+_PROFILE_VARIABLE = "FASTRTPS_DEFAULT_PROFILES_FILE"
+_SIOCGIFADDR = 0x8915
+# Given 127.0.0.1, the SDK still multicasts. This profile finds peers by unicast on loopback alone.
+_LOOPBACK_PROFILE = """<?xml version="1.0" encoding="UTF-8"?>
+<profiles xmlns="http://www.eprosima.com/XMLSchemas/fastRTPS_Profiles">
+<transport_descriptors><transport_descriptor><transport_id>loopback</transport_id><type>UDPv4</type>
+<maxInitialPeersRange>64</maxInitialPeersRange>
+<interfaceWhiteList><address>127.0.0.1</address></interfaceWhiteList>
+</transport_descriptor></transport_descriptors>
+<participant profile_name="booster_dds" is_default_profile="true"><rtps>
+<userTransports><transport_id>loopback</transport_id></userTransports>
+<useBuiltinTransports>false</useBuiltinTransports>
+<builtin><metatrafficUnicastLocatorList><locator><udpv4><address>127.0.0.1</address></udpv4></locator>
+</metatrafficUnicastLocatorList>
+<initialPeersList><locator><udpv4><address>127.0.0.1</address></udpv4></locator></initialPeersList></builtin>
+</rtps></participant></profiles>"""
+
+
+class BoosterLink:
+    now = staticmethod(time.monotonic)
+
+    def __init__(self, hardware: Hardware, interface: str, domain: int) -> None:
+        self._slots = list(hardware.slots.values())
+        self.remote, self.corrupt = Pad(QUIET_AFTER, frozenset()), 0
+        self._newest: Reading | None = None
+        self._arrived, self._motor_count = threading.Condition(), 0
+        self._releasing: threading.Thread | None = None
+        self._asked_for_custom = False
+        _start_dds(interface, domain)
+        self._publisher, self._client = sdk.B1LowCmdPublisher(), sdk.B1LocoClient()
+        self._channels = [
+            self._publisher,
+            sdk.B1LowStateSubscriber(self._on_state),
+            sdk.B1RemoteControllerStateSubscriber(self._on_remote),
+        ]
+        for channel in self._channels:
+            channel.InitChannel()
+        self._client.Init()
+        self._command = sdk.LowCmd()
+        self._command.cmd_type = sdk.LowCmdType.SERIAL  # joints, which the robot maps to the ankles' motors
+        self._command.resize_motor_cmd(max(self._slots) + 1)
+        self._motors = [self._command.motor_cmd_at(slot) for slot in self._slots]
+
+    def _on_state(self, state: Any) -> None:
+        motors, imu = state.motor_state_serial, state.imu_state
+        # A robot with too few motors still yields a reading, so that `mismatch` gets to explain it.
+        rows = [(m.q, m.dq, m.tau_est, m.temperature) for m in motors] + [(0, 0, 0, 0)] * len(self._slots)
+        angle, speed, torque, heat = np.array([rows[slot] for slot in self._slots], float).T
+        with self._arrived:
+            if self._motor_count not in (0, len(motors)) or not motors:
+                self.corrupt += 1
+                return
+            self._motor_count = len(motors)
+            self._newest = Reading(
+                angle, speed, torque, heat, quaternion(imu.rpy), np.array(imu.gyro), np.array(imu.acc)
+            )
+            self._arrived.notify()
+
+    def _on_remote(self, pad: Any) -> None:
+        down = frozenset(name for field, name in _BUTTONS.items() if getattr(pad, field))
+        self.remote.update(
+            self.now(), down, CENTRED if pad.event == _REMOTE_REMOVED else (-pad.ly, -pad.lx, -pad.rx)
+        )
+
+    def receive(self, timeout: float) -> Reading | None:
+        with self._arrived:
+            self._arrived.wait_for(lambda: self._newest, timeout)
+            reading, self._newest = self._newest, None
+        return reading
+
+    def mismatch(self) -> str | None:
+        if sorted(self._slots) != list(range(self._motor_count)):
+            return f"this robot has {self._motor_count} joints, which are not the policy's {len(self._slots)}"
+        return None
+
+    def rival(self) -> str | None:
+        """The SDK cannot listen to others' orders. `engage` asks for the robot's mode instead."""
+        return None
+
+    def engage(self, first: Order) -> None:
+        self._finish_releasing()
+        try:
+            mode = self._client.GetMode().mode
+            if mode not in (sdk.RobotMode.kPrepare, sdk.RobotMode.kDamping):
+                raise TwinstepError(
+                    f"Refusing to arm: another controller has the robot, which is in mode {mode.name}. "
+                    "End it, and switch the robot to PREP or DAMP."
+                )
+            self.send(first)  # custom mode begins with the last order that the robot has heard
+        except RuntimeError as error:
+            raise TwinstepError(f"Refusing to arm: the robot does not tell its mode ({error}).") from error
+        self._asked_for_custom = True
+        try:
+            self._client.ChangeMode(sdk.RobotMode.kCustom)
+        except RuntimeError as error:
+            self.release()  # only the answer may have been lost
+            raise TwinstepError(f"Refusing to arm: the robot did not enter custom mode ({error}).") from error
+
+    def send(self, order: Order) -> None:
+        columns = order.target.tolist(), order.kp.tolist(), order.kd.tolist(), order.torque.tolist()
+        for motor, target, kp, kd, torque in zip(self._motors, *columns, strict=True):
+            motor.q, motor.kp, motor.kd, motor.tau = target, kp, kd, torque
+        self._publisher.Write(self._command)
+
+    def release(self) -> None:
+        if self._asked_for_custom:  # a call can take seconds, and the damping orders must go on meanwhile
+            self._asked_for_custom, self._releasing = False, threading.Thread(target=self._ask_for_damping)
+            self._releasing.start()
+
+    def _ask_for_damping(self) -> None:
+        with contextlib.suppress(RuntimeError):
+            if self._client.GetMode().mode not in (sdk.RobotMode.kCustom, sdk.RobotMode.kUnknown):
+                return  # the operator has given the robot back to its own software
+        try:
+            self._client.ChangeMode(sdk.RobotMode.kDamping)
+        except RuntimeError as error:
+            logging.getLogger(__name__).warning("The robot did not confirm its damping mode (%s).", error)
+
+    def _finish_releasing(self) -> None:
+        if self._releasing:
+            self._releasing.join()
+
+    def close(self) -> None:
+        self._finish_releasing()
+        for channel in self._channels:
+            channel.CloseChannel()
+
+
+def quaternion(rpy: Sequence[float]) -> Vector:
+    """Of a yaw about z, then a pitch about the new y, then a roll about the new x."""
+    if not all(map(math.isfinite, rpy)):
+        return np.full(4, np.nan)
+    (cr, sr), (cp, sp), (cy, sy) = ((math.cos(angle / 2), math.sin(angle / 2)) for angle in rpy)
+    w, x, y, z = cp * cr, cp * sr, sp * cr, -sp * sr
+    return np.array([cy * w - sy * z, cy * x - sy * y, cy * y + sy * x, cy * z + sy * w])
+
+
+def _start_dds(interface: str, domain: int) -> None:
+    factory = sdk.ChannelFactory.Instance()
+    if interface != "lo":
+        factory.Init(domain, _address(interface))
+    elif _PROFILE_VARIABLE in os.environ:
+        factory.Init(domain, "")
+    else:
+        with tempfile.NamedTemporaryFile("w", suffix=".xml") as profile:
+            profile.write(_LOOPBACK_PROFILE)
+            profile.flush()
+            os.environ[_PROFILE_VARIABLE] = profile.name
+            try:
+                factory.Init(domain, "")
+            finally:
+                del os.environ[_PROFILE_VARIABLE]
+
+
+def _address(interface: str) -> str:
+    try:
+        with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
+            return socket.inet_ntoa(
+                fcntl.ioctl(probe, _SIOCGIFADDR, struct.pack("256s", interface.encode()))[20:24]
+            )
+    except OSError as error:
+        raise TwinstepError(f"The interface {interface} has no IPv4 address. Give it one.") from error

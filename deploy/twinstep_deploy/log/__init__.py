@@ -1,0 +1,1 @@
+"""The flight log. See docs/flight-log.md."""

@@ -1,0 +1,119 @@
+"""Writes the flight log from a thread of its own, so that a slow or full disk never holds up the robot."""
+
+import contextlib
+import json
+import logging
+import os
+import queue
+import struct
+import threading
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from twinstep_deploy.errors import TwinstepError
+from twinstep_deploy.link import Order, Reading, Vector
+from twinstep_deploy.log import mcap, schema
+from twinstep_deploy.machine import Machine, Mode
+from twinstep_deploy.skills import Skill
+
+MAX_WAITING = 10_000  # records; with the disk further behind than this, new ones are dropped
+SYNC_PERIOD = 0.25  # s of records that a power cut may cost
+_log = logging.getLogger("twinstep_deploy")
+
+
+class Recorder(logging.Handler):
+    """Also keeps the runtime's notices, as events."""
+
+    def __init__(self, path: Path, skills: Sequence[Skill], now: float, dry_run: bool) -> None:
+        super().__init__()
+        self._path, self._start, self._seconds, self._epoch = path, now, 0.0, time.time_ns()
+        self._dtype, self._dropped = schema.tick_dtype(len(skills[0].joints)), 0
+        self._waiting: queue.SimpleQueue[tuple[int, int, bytes] | None] = queue.SimpleQueue()
+        about = {
+            "format": schema.FORMAT,
+            "joints": skills[0].joints,
+            "modes": [mode.name.lower() for mode in Mode],
+            "skills": [skill.name for skill in skills],
+            "policies": {skill.policy.path.name: skill.policy.meta for skill in skills},
+            "dry_run": dry_run,
+        }
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            self._file = path.open("xb")
+            self._writer = mcap.Writer(self._file)
+            self._writer.metadata(schema.METADATA_NAME, {key: json.dumps(x) for key, x in about.items()})
+            self._writer.channel(
+                schema.TICKS, "/tick", "twinstep/msg/Tick", schema.tick_definition(skills[0].joints)
+            )
+            self._writer.channel(schema.EVENTS, "/events", "std_msgs/msg/String", "string data\n")
+            self._file.flush()
+        except OSError as error:
+            raise TwinstepError(f"Cannot write the log {path}: {error.strerror}. Name another.") from error
+        self._thread = threading.Thread(target=self._write, name="flight log", daemon=True)
+
+    def __enter__(self) -> "Recorder":
+        self._thread.start()
+        self._level = _log.level
+        _log.setLevel(min(logging.INFO, _log.getEffectiveLevel()))
+        _log.addHandler(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        _log.removeHandler(self)
+        _log.setLevel(self._level)
+        self._waiting.put(None)
+        self._thread.join()
+        if self._dropped:
+            _log.warning("%d records are missing from %s: the disk fell behind.", self._dropped, self._path)
+
+    def tick(
+        self,
+        now: float,
+        machine: Machine,
+        reading: Reading,
+        wanted: Vector,
+        sent: Order,
+        limited: Sequence[int],
+        timing: tuple[float, float, float],
+        corrupt: int,
+    ) -> None:
+        """`timing` is the state's age, the latency and the lateness."""
+        self._seconds = now - self._start
+        row = (
+            self._seconds, machine.mode.value, machine.skills.index(machine.skill), corrupt, *timing,
+            reading.imu_quat, reading.imu_gyro, reading.imu_acc, machine.velocity,
+            reading.joint_pos, reading.joint_vel, reading.joint_torque, reading.temperature,
+            wanted, sent.target, sent.kp, sent.kd, sent.torque, limited,
+        )  # fmt: skip
+        self._put(schema.TICKS, np.array(row, self._dtype).tobytes())
+
+    def emit(self, record: logging.LogRecord) -> None:
+        text = record.getMessage().encode(errors="replace") + b"\0"
+        self._put(schema.EVENTS, struct.pack("<I", len(text)) + text)
+
+    def _put(self, channel: int, data: bytes) -> None:
+        if self._waiting.qsize() < MAX_WAITING:
+            self._waiting.put((channel, self._epoch + round(self._seconds * 1e9), schema.CDR_HEADER + data))
+        else:
+            self._dropped += 1
+
+    def _write(self) -> None:
+        synced_at = time.monotonic()
+        try:
+            while message := self._waiting.get():
+                self._writer.message(*message)
+                self._file.flush()  # from here on it survives this process
+                if time.monotonic() - synced_at > SYNC_PERIOD:
+                    os.fsync(self._file.fileno())
+                    synced_at = time.monotonic()
+            self._writer.finish()
+            self._file.flush()
+            os.fsync(self._file.fileno())
+        except OSError as error:
+            _log.warning("The log %s ends here: %s. The robot carries on.", self._path, error.strerror)
+        finally:
+            with contextlib.suppress(OSError):
+                self._file.close()

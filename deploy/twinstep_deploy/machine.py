@@ -1,0 +1,160 @@
+"""The state machine: passive, moving to the pose, holding, blending, running, damping.
+
+It counts ticks, and touches neither a clock nor a robot.
+"""
+
+import logging
+from collections.abc import Sequence
+from enum import Enum
+
+import numpy as np
+
+from twinstep_deploy.errors import TwinstepError
+from twinstep_deploy.link import Order, Reading, Vector
+from twinstep_deploy.skills import Skill, Sweep
+
+MOVE_SECONDS, MOVE_SPEED = 2.0, 0.75  # at least this long; at most this many rad/s on average
+BLEND_SECONDS = 0.3
+SETTLE_SECONDS = 1.5  # on a zero command, before another policy takes over
+START_TILT = 0.35  # rad
+START_DISTANCE = 0.6  # rad that any joint may be from a clip's first pose
+# A clip is left early only from about the walking pose, since a walking policy cannot catch any other.
+LEAVE_DISTANCE, LEAVE_SPEED, LEAVE_TILT = 0.25, 1.0, 0.15
+_STILL = np.zeros(3)
+_log = logging.getLogger(__name__)
+
+
+class Mode(Enum):
+    PASSIVE = 0
+    MOVING = 1
+    HOLDING = 2
+    BLENDING = 3
+    RUNNING = 4
+    DAMPING = 5
+
+
+class Machine:
+    def __init__(self, skills: Sequence[Skill]) -> None:
+        self.skills = skills
+        self._walker = next((skill for skill in skills if skill.duration == np.inf), None)
+        self.mode, self.skill, self.velocity = Mode.PASSIVE, self._walker or skills[0], _STILL
+        self._outgoing: Skill | None = None
+        self._queued: Skill | None = None
+        self._origin, self._zeros = self.skill.pose, np.zeros(len(self.skill.joints))
+        self._seconds = self._still_for = 0.0
+        self._halted = self._leaving = False
+
+    @property
+    def armed(self) -> bool:
+        return self.mode not in (Mode.PASSIVE, Mode.DAMPING)
+
+    def damping(self) -> Order:
+        return Order(self._zeros, self._zeros, self._zeros + self.skill.hardware.damping_kd, self._zeros)
+
+    def staying(self, reading: Reading) -> Order:
+        """An order that keeps the joints where they are."""
+        return Order(reading.joint_pos, self.skill.kp, self.skill.kd, self._zeros)
+
+    def arm(self, reading: Reading) -> None:
+        self.skill, self._queued = self._walker or self.skill, None
+        self._origin = reading.joint_pos.clip(self.skill.low, self.skill.high)
+        self._enter(Mode.MOVING, "Armed: moving to the default pose.")
+
+    def start(self, reading: Reading) -> None:
+        if self.mode is not Mode.HOLDING:
+            raise TwinstepError("Cannot start: the robot must be armed and holding its pose.")
+        if reading.tilt > START_TILT:
+            raise TwinstepError(f"Cannot start: the robot leans by {reading.tilt:.2f} rad. Stand it upright.")
+        self._halted = True  # a stick that is already pushed must not make it lunge
+        self._blend(None, self.skill)
+
+    def play(self, skill: Skill) -> None:
+        if self.mode not in (Mode.BLENDING, Mode.RUNNING):
+            raise TwinstepError(f"Cannot play {skill.name}: start the policy first.")
+        self._queued = skill
+        _log.info("%s begins once the robot stands still.", skill.name)
+
+    def stop(self) -> None:
+        """The routine stop. The command stays zero until its source has returned to zero too."""
+        self._halted, self._leaving, self._queued = True, True, None
+        if self.mode in (Mode.BLENDING, Mode.RUNNING):
+            _log.info("Stopping: the robot stays under control.")
+
+    def damp(self, reason: str) -> None:
+        if self.armed:
+            self.mode, self.velocity = Mode.DAMPING, _STILL
+            _log.warning("Damping: %s.", reason)
+
+    def tick(self, reading: Reading, velocity: Vector) -> Order:
+        """The order of an armed robot for one control period, before limits."""
+        self._seconds += self.skill.dt
+        if self.mode is Mode.RUNNING:
+            self._hand_over(reading)
+        skill = self.skill
+        if self.mode is Mode.MOVING:
+            return self._move()
+        if self.mode is Mode.HOLDING:
+            return Order(skill.pose, skill.kp, skill.kd, self._zeros)
+        self._halted &= bool(velocity.any())
+        steerable = self.mode is Mode.RUNNING and not self._halted and not self._queued
+        # Zero is always allowed: it is how a robot stops.
+        self.velocity = velocity.clip(*skill.command_ranges.T) if steerable and velocity.any() else _STILL
+        self._still_for = 0.0 if self.velocity.any() else self._still_for + skill.dt
+        order = Order(skill.act(reading, self.velocity), skill.kp, skill.kd, self._zeros)
+        return self._fade_in(order, reading) if self.mode is Mode.BLENDING else order
+
+    def _move(self) -> Order:
+        skill, way = self.skill, self.skill.pose - self._origin
+        share = min(1.0, self._seconds / max(MOVE_SECONDS, np.abs(way).max() / MOVE_SPEED))
+        if share == 1:
+            self._enter(Mode.HOLDING, "Holding the default pose.")
+        return Order(self._origin + way * share**2 * (3 - 2 * share), skill.kp, skill.kd, self._zeros)
+
+    def _fade_in(self, new: Order, reading: Reading) -> Order:
+        # The outgoing policy keeps running, so that something balances the robot all through the blend.
+        old, share = self._outgoing or self.skill, min(1.0, self._seconds / BLEND_SECONDS)
+        target = old.act(reading, _STILL) if self._outgoing else old.pose
+        if share == 1:
+            self._enter(Mode.RUNNING, f"Running {self.skill.name}.")
+        return Order(
+            target + share * (new.target - target),
+            old.kp + share * (new.kp - old.kp),
+            old.kd + share * (new.kd - old.kd),
+            self._zeros,
+        )
+
+    def _hand_over(self, reading: Reading) -> None:
+        skill, walker, queued = self.skill, self._walker, self._queued
+        if isinstance(skill, Sweep):
+            if skill.finished or self._leaving:
+                self._origin = reading.joint_pos.clip(skill.low, skill.high)
+                self._enter(Mode.MOVING, "The excitation is over.")
+        elif walker and skill is not walker:
+            if skill.finished or (self._leaving and _stands_like(walker, reading)):
+                self._blend(skill, walker)
+        elif queued and (skill.finished or (skill is walker and self._still_for >= SETTLE_SECONDS)):
+            self._queued, distance = None, np.abs(reading.joint_pos - queued.pose)
+            if queued.duration == np.inf:
+                self._walker = queued
+            elif distance.max() > START_DISTANCE:
+                joint = skill.joints[distance.argmax()]
+                _log.warning(
+                    "Not playing %s: %s is %.2f rad from its start.", queued.name, joint, distance.max()
+                )
+                return
+            if queued is not walker:
+                self._blend(skill if skill is not queued else None, queued)
+
+    def _blend(self, outgoing: Skill | None, incoming: Skill) -> None:
+        self._outgoing, self.skill, self._leaving, self._still_for = outgoing, incoming, False, 0.0
+        incoming.begin()
+        self._enter(Mode.BLENDING, f"Blending into {incoming.name}.")
+
+    def _enter(self, mode: Mode, notice: str) -> None:
+        self.mode, self._seconds = mode, 0.0
+        _log.info("%s", notice)
+
+
+def _stands_like(walker: Skill, reading: Reading) -> bool:
+    near = np.abs(reading.joint_pos - walker.pose).max() < LEAVE_DISTANCE
+    return bool(near and np.abs(reading.joint_vel).max() < LEAVE_SPEED and reading.tilt < LEAVE_TILT)

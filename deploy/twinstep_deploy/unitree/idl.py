@@ -1,0 +1,57 @@
+"""The G1's message types, as DDS announces them to peers."""
+
+from cyclonedds.idl import types
+
+from twinstep_deploy.dds import encoded_struct, idl_struct
+from twinstep_deploy.unitree.wire import COMMAND_TOPIC, SLOTS, STATE_TOPIC
+
+_MODULE = "unitree_hg.msg.dds_."
+# The SDK declares uint8, but announcing that type crashes its Cyclone DDS 0.10.2 at discovery.
+_U8, _I16, _U32, _F32, _array = types.byte, types.int16, types.uint32, types.float32, types.array
+
+_MotorCmd = idl_struct(
+    _MODULE + "MotorCmd_", mode=_U8, q=_F32, dq=_F32, tau=_F32, kp=_F32, kd=_F32, reserve=_U32
+)
+_MotorState = idl_struct(
+    _MODULE + "MotorState_",
+    mode=_U8,
+    q=_F32,
+    dq=_F32,
+    ddq=_F32,
+    tau_est=_F32,
+    temperature=_array[_I16, 2],
+    vol=_F32,
+    sensor=_array[_U32, 2],
+    motorstate=_U32,
+    reserve=_array[_U32, 4],
+)
+_ImuState = idl_struct(
+    _MODULE + "IMUState_",
+    quaternion=_array[_F32, 4],
+    gyroscope=_array[_F32, 3],
+    accelerometer=_array[_F32, 3],
+    rpy=_array[_F32, 3],
+    temperature=_I16,
+)
+_LowCmd = encoded_struct(
+    _MODULE + "LowCmd_",
+    mode_pr=_U8,
+    mode_machine=_U8,
+    motor_cmd=_array[_MotorCmd, SLOTS],
+    reserve=_array[_U32, 4],
+    crc=_U32,
+)
+_LowState = encoded_struct(
+    _MODULE + "LowState_",
+    version=_array[_U32, 2],
+    mode_pr=_U8,
+    mode_machine=_U8,
+    tick=_U32,
+    imu_state=_ImuState,
+    motor_state=_array[_MotorState, SLOTS],
+    wireless_remote=_array[_U8, 40],
+    reserve=_array[_U32, 4],
+    crc=_U32,
+)
+
+STATES, COMMANDS = {STATE_TOPIC: _LowState}, {COMMAND_TOPIC: _LowCmd}
