@@ -1,0 +1,65 @@
+"""`twinstep sim-robot`."""
+
+import contextlib
+import math
+import sys
+from dataclasses import dataclass
+
+from tyro.conf import Positional
+
+from twinstep.cli.parsing import parse
+from twinstep.errors import require
+
+
+@dataclass(frozen=True)
+class Flags:
+    """Simulate a robot in real time behind its maker's protocol, for `twinstep deploy` to drive."""
+
+    robot: Positional[str]
+    """A robot's name, or its TOML file."""
+    interface: str = "lo"
+    """Never name one that leads to a real robot."""
+    domain: int = 0
+    """Of DDS."""
+    port: int = 8080
+    """Of the viewer, on loopback."""
+    headless: bool = False
+    """Without the viewer."""
+    delay: float = 0.0
+    """Seconds that each message takes, each way."""
+    loss: float = 0.0
+    """The share of messages lost, each way."""
+    seconds: float = math.inf
+    """End after this much simulated time."""
+    lockstep: bool = False
+    """Move time only on the input lines `step N` and `answer N`, for tests."""
+    seed: int = 0
+
+
+def sim_robot(arguments: list[str]) -> None:
+    """Simulate a robot behind its real protocol."""
+    flags = parse(Flags, "sim-robot", arguments)
+    require(flags.seconds > 0 and flags.seed >= 0, "--seconds must be above 0, and --seed at least 0.")
+    from twinstep.robot import load_robot
+    from twinstep.standin import console, pacing
+    from twinstep.standin.body import Body
+    from twinstep.standin.simulated import SimulatedRobot, open_board, robot_hardware
+
+    description = load_robot(flags.robot)
+    with contextlib.ExitStack() as stack:
+        board = open_board(robot_hardware(description), flags.interface, flags.domain)
+        stack.callback(board.close)
+        robot, panel = SimulatedRobot(Body(description, flags.seed), board, flags.seed), None
+        console.obey(robot, f"delay {flags.delay}")
+        console.obey(robot, f"loss {flags.loss}")
+        if not flags.headless:
+            from twinstep.standin.panel import Panel
+
+            panel = Panel(robot, flags.port)
+            stack.callback(panel.stage.close)
+            print(f"Viewer: {panel.stage.url}", file=sys.stderr)
+        print(
+            f"{description.name} hangs on its gantry, on {flags.interface}. {console.HELP}", file=sys.stderr
+        )
+        run = pacing.run_in_lockstep if flags.lockstep else pacing.run_in_real_time
+        run(robot, flags.seconds, panel.attend if panel else list)
