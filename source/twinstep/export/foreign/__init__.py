@@ -1,0 +1,1 @@
+"""Importing other toolkits' walking policies."""
