@@ -1,0 +1,173 @@
+"""Flights across two processes over DDS, in lockstep. It imports nothing of twinstep but `twinstep_deploy`.
+
+Run it only inside a network namespace: over_dds.py FLIGHT TWINSTEP_COMMAND POLICY
+"""
+
+import json
+import math
+import subprocess
+import sys
+import time
+
+from twinstep_deploy import Mode, PolicyFile, Runtime, TwinstepError
+from twinstep_deploy.hardware import read_hardware
+from twinstep_deploy.link import open_link
+
+STEPS, TIME_STEP = 5, 0.002
+
+
+class Lockstep:
+    """The real link, except that the stand-in's time moves only when the runtime waits for it."""
+
+    def __init__(self, twinstep, policy):
+        command = [twinstep, "sim-robot", policy.meta["robot"], "--lockstep", "--headless"]
+        self.sim = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+        self.steps, self.answered = 0, False
+        self.status()
+        hardware = read_hardware(
+            policy.meta["hardware"], [joint.name for joint in policy.joints], policy.path
+        )
+        self.link = open_link(hardware, "lo", 0)
+        self.link.now = self.now
+        while self.receive(0.2, patience=0.2) is None:
+            assert self.steps < 500 * STEPS, "the two sides never found each other"
+
+    def __getattr__(self, name):
+        return getattr(self.link, name)
+
+    def now(self):
+        return self.steps * TIME_STEP
+
+    def type(self, line):
+        print(line, file=self.sim.stdin, flush=True)
+
+    def status(self):
+        self.type("status")
+        return json.loads(self.sim.stdout.readline())
+
+    def receive(self, timeout, patience=60):
+        self.type(f"{'answer' if self.answered else 'step'} {STEPS}")
+        self.steps, self.answered = self.steps + STEPS, False
+        return self.link.receive(patience)
+
+    def send(self, order):
+        self.link.send(order)
+        self.answered = True
+
+
+def stand(link, robot):
+    robot.run(1.1)
+    hanging = link.status()
+    link.type("press start")
+    robot.run(0.5)
+    link.type("lower")
+    while robot.mode is not Mode.HOLDING:
+        robot.tick()
+        assert link.now() < 60, robot.refusal()
+    robot.run(0.5)
+    link.type("press A")
+    robot.run(0.6)
+    link.type("release")
+    return hanging
+
+
+def measure(link, robot, seconds):
+    """The mean forward, leftward and yaw speed, in the robot's own frame."""
+    total, before = [0.0, 0.0, 0.0], link.status()
+    for _ in range(2 * seconds):
+        robot.run(0.5)
+        after = link.status()
+        turn = math.remainder(after["heading"] - before["heading"], math.tau)
+        cos, sin = math.cos(before["heading"] + turn / 2), math.sin(before["heading"] + turn / 2)
+        x, y, _ = (new - old for new, old in zip(after["position"], before["position"], strict=True))
+        total = [
+            old + new for old, new in zip(total, (cos * x + sin * y, cos * y - sin * x, turn), strict=True)
+        ]
+        before = after
+    return [distance / seconds for distance in total]
+
+
+def walk(link, policy, seconds):
+    """All by the remote, whose buttons and sticks cross the wire too."""
+    legs = []
+    with Runtime(policy, interface=link) as robot:
+        hanging = stand(link, robot)
+        for sticks in ("0.6 0 0", "0 0 0.7", "0 0.7 0", "-0.7 0 0", "0.5 0 -0.5", "0 0 0"):
+            link.type(f"sticks {sticks}")
+            robot.run(1)
+            legs.append({"found": measure(link, robot, seconds - 1), "asked": robot.velocity})
+        standing, mode = link.status(), robot.mode.name
+        link.type("press select")
+        robot.run(1)
+        ending = {"mode": robot.mode.name, "fault": robot.fault, "corrupt": link.corrupt} | link.status()
+    return {"hanging": hanging, "legs": legs, "standing": standing | {"mode": mode}, "ending": ending}
+
+
+def refusal(robot):
+    try:
+        robot.arm()
+    except TwinstepError as error:
+        return str(error)
+    return None
+
+
+def t1(link, policy):
+    import booster_robotics_sdk_python as sdk
+
+    other, found = sdk.B1LocoClient(), {}
+    other.Init()
+    other.ChangeMode(sdk.RobotMode.kWalking)
+    close, link.close = link.link.close, lambda: None
+    with Runtime(policy, interface=link) as robot:
+        robot.run(0.2)
+        found["while_walking"] = refusal(robot)
+        other.ChangeMode(sdk.RobotMode.kPrepare)
+        found["in_prep"], found["armed_mode"] = refusal(robot), other.GetMode().mode.name
+        robot.run(0.2)
+        link.type("heat 91")
+        robot.run(0.06)
+        link.link._finish_releasing()
+        found["fault"], found["mode_after_fault"] = robot.fault, other.GetMode().mode.name
+        link.type("heat 40")
+        robot.run(0.06)
+        robot.arm()
+        other.ChangeMode(sdk.RobotMode.kPrepare)
+    link.link._finish_releasing()
+    found["mode_after_handing_back"] = other.GetMode().mode.name
+    link.close = close
+    return found | walk(link, policy, 3)
+
+
+def rivals(link, policy):
+    """A second process publishes orders, as the maker's own controller does."""
+    script = """
+import sys, time
+from twinstep_deploy.dds import DdsBus
+from twinstep_deploy.unitree import idl, wire
+bus = DdsBus("lo", 0, {}, idl.COMMANDS)
+while True:
+    bus.write(wire.COMMAND_TOPIC, wire.COMMAND.encode(wire.COMMAND.blank()))
+    time.sleep(0.02)
+"""
+    with subprocess.Popen([sys.executable, "-c", script]) as other:
+        while "another controller" not in (link.rival() or ""):
+            assert other.poll() is None
+            time.sleep(0.02)
+        other.kill()
+    return {"rival": link.rival()}
+
+
+def g1(link, policy):
+    return rivals(link, policy) | walk(link, policy, 10)
+
+
+if __name__ == "__main__":
+    file = PolicyFile(sys.argv[3])
+    lockstep = Lockstep(sys.argv[2], file)
+    try:
+        result = {"g1": g1, "t1": t1}[sys.argv[1]](lockstep, file)
+    finally:
+        lockstep.sim.stdin.close()
+        lockstep.sim.wait()
+    heavy = sorted({"torch", "mujoco", "twinstep", "onnx"} & sys.modules.keys())
+    print(json.dumps(result | {"heavy_imports": heavy, "stand_in_status": lockstep.sim.returncode}))

@@ -1,0 +1,90 @@
+"""Fresh environments and wall-clock runs, which need an idle computer. `make test-slow` runs them."""
+
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from rig import G1_WALK, isolated
+from test_over_dds import FLIGHTS, assert_walked
+
+import twinstep_assets
+from helpers import ROOT, SHARED, TWINSTEP, needs_shared
+from twinstep_deploy import Mode, read_log
+
+pytestmark = pytest.mark.slow
+HERE = Path(__file__).parent
+ANSWER_THE_PEER = """
+import json, subprocess, sys
+import numpy as np
+from twinstep_deploy.hardware import Hardware
+from twinstep_deploy.link import Order, open_link
+slots = {str(slot): slot for slot in range(29)}
+link = open_link(Hardware("unitree", slots, 1, 1, 1, 1, frozenset()), "lo", 0)
+peer, reading = subprocess.Popen(sys.argv[1:], stdout=subprocess.PIPE), None
+while peer.poll() is None:
+    if reading := link.receive(0.02) or reading:
+        link.send(Order(reading.joint_pos, np.full(29, 40.0), np.ones(29), np.zeros(29)))
+print(json.dumps({"order": json.loads(peer.stdout.read()), "corrupt": link.corrupt}))
+"""
+
+
+def oldest_python():
+    """Python 3.10 if there is one."""
+    found = shutil.which("python3.10")
+    return found if found and not subprocess.run([found, "-V"], capture_output=True).returncode else None
+
+
+def environment(folder, python, *packages):
+    subprocess.run([python, "-m", "venv", folder], check=True)
+    subprocess.run([folder / "bin/pip", "install", "--quiet", *packages], check=True)
+    return folder / "bin"
+
+
+@pytest.fixture(scope="module")
+def alone(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("alone")
+    shutil.copytree(ROOT / "deploy", folder / "deploy")
+    return environment(
+        folder / "venv", oldest_python() or sys.executable, f"{folder / 'deploy'}[unitree,booster]"
+    )
+
+
+def test_deploy_alone_drives_the_simulated_g1(alone):
+    for package in ("torch", "mujoco", "onnx", "twinstep"):
+        assert subprocess.run(
+            [alone / "python", "-I", "-c", f"import {package}"], capture_output=True
+        ).returncode
+    assert_walked(isolated(alone / "python", FLIGHTS, "g1", TWINSTEP, G1_WALK))
+
+
+@pytest.mark.parametrize(
+    ("robot", "ending", "motors"),
+    [("g1", "SIGTERM", "damping"), ("g1", "SIGKILL", "stiff"), ("t1", "SIGINT", "damping")],
+)
+def test_a_session_in_real_time(robot, ending, motors, alone, tmp_path):
+    files = twinstep_assets.POLICIES / f"{robot}-walk.onnx", tmp_path / "log.mcap"
+    programs = TWINSTEP, alone / "twinstep-deploy"
+    found = isolated(sys.executable, HERE / "in_real_time.py", ending, *programs, robot, *files)
+    assert (found["walking"]["motors"], found["walking"]["position"][0] > 1.2) == ("stiff", True)
+    assert found["ending"]["motors"] == motors
+    number, killed, log = signal.Signals[ending], ending == "SIGKILL", read_log(files[1])
+    assert found["status"] == (-number if killed else 128 + number)
+    assert (log.complete, log.ticks["mode"][-1]) == (
+        not killed,
+        (Mode.RUNNING if killed else Mode.DAMPING).value,
+    )
+
+
+@needs_shared
+def test_a_peer_with_the_sdks_dds_and_types_exchanges_messages_with_us(tmp_path):
+    if not (python := oldest_python()):
+        pytest.skip("cyclonedds 0.10.2 has wheels only up to Python 3.10")
+    peer = environment(tmp_path, python, "cyclonedds==0.10.2") / "python", HERE / "sdk_era_peer.py"
+    found = isolated(sys.executable, "-c", ANSWER_THE_PEER, *peer, SHARED / "samples/g1_wire_messages.json")
+    motors = found["order"]["motor_cmd"]
+    assert (found["corrupt"], found["order"]["mode_machine"]) == (0, 5)
+    assert [motor["q"] for motor in motors[:3]] == [1, 0.875, 0.75]
+    assert [(motor["mode"], motor["kp"]) for motor in motors] == [(1, 40)] * 29 + [(0, 0)] * 6
