@@ -53,7 +53,8 @@ class Machine:
 
     def staying(self, reading: Reading) -> Order:
         """An order that keeps the joints where they are."""
-        return Order(reading.joint_pos, self.skill.kp, self.skill.kd, self._zeros)
+        skill = self.skill
+        return Order(reading.joint_pos.clip(skill.low, skill.high), skill.kp, skill.kd, self._zeros)
 
     def arm(self, reading: Reading) -> None:
         self.skill, self._queued = self._walker or self.skill, None

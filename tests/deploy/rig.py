@@ -1,6 +1,7 @@
 """A simulated G1 in this process, behind the real encoding and on a simulated clock."""
 
 import dataclasses
+import importlib.util
 import json
 import subprocess
 import sys
@@ -48,6 +49,10 @@ def _namespace():
 
 def isolated(*command):
     """Runs a program in a network namespace that has only loopback, and returns its last line, as JSON."""
+    if not all(map(importlib.util.find_spec, ("cyclonedds", "booster_robotics_sdk_python"))):
+        pytest.skip(
+            "the unitree and booster extras, which both have wheels only for x86-64 Linux, are absent"
+        )
     if _namespace() is None:
         pytest.skip("no network namespace can be made here, and DDS must not reach a real network")
     done = subprocess.run([*_namespace(), *map(str, command)], capture_output=True, text=True, timeout=900)

@@ -37,19 +37,17 @@ def oldest_python():
     return found if found and not subprocess.run([found, "-V"], capture_output=True).returncode else None
 
 
-def environment(folder, python, *packages):
-    subprocess.run([python, "-m", "venv", folder], check=True)
-    subprocess.run([folder / "bin/pip", "install", "--quiet", *packages], check=True)
-    return folder / "bin"
+def environment(folder, python, extras, *pins):
+    """The programs of a fresh environment with deploy/ alone."""
+    source, programs = shutil.copytree(ROOT / "deploy", folder / "deploy"), folder / "venv" / "bin"
+    subprocess.run([python, "-m", "venv", programs.parent], check=True)
+    subprocess.run([programs / "pip", "install", "--quiet", f"{source}[{extras}]", *pins], check=True)
+    return programs
 
 
 @pytest.fixture(scope="module")
 def alone(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("alone")
-    shutil.copytree(ROOT / "deploy", folder / "deploy")
-    return environment(
-        folder / "venv", oldest_python() or sys.executable, f"{folder / 'deploy'}[unitree,booster]"
-    )
+    return environment(tmp_path_factory.mktemp("alone"), oldest_python() or sys.executable, "unitree,booster")
 
 
 def test_deploy_alone_drives_the_simulated_g1(alone):
@@ -78,11 +76,20 @@ def test_a_session_in_real_time(robot, ending, motors, alone, tmp_path):
     )
 
 
-@needs_shared
-def test_a_peer_with_the_sdks_dds_and_types_exchanges_messages_with_us(tmp_path):
+@pytest.fixture(scope="module")
+def sdk_era(tmp_path_factory):
     if not (python := oldest_python()):
         pytest.skip("cyclonedds 0.10.2 has wheels only up to Python 3.10")
-    peer = environment(tmp_path, python, "cyclonedds==0.10.2") / "python", HERE / "sdk_era_peer.py"
+    return environment(tmp_path_factory.mktemp("sdk_era"), python, "unitree", "cyclonedds==0.10.2")
+
+
+def test_deploy_also_runs_on_the_sdks_version_of_dds(sdk_era):
+    assert_walked(isolated(sdk_era / "python", FLIGHTS, "g1", TWINSTEP, G1_WALK))
+
+
+@needs_shared
+def test_a_peer_with_the_sdks_dds_and_types_exchanges_messages_with_us(sdk_era):
+    peer = sdk_era / "python", HERE / "sdk_era_peer.py"
     found = isolated(sys.executable, "-c", ANSWER_THE_PEER, *peer, SHARED / "samples/g1_wire_messages.json")
     motors = found["order"]["motor_cmd"]
     assert (found["corrupt"], found["order"]["mode_machine"]) == (0, 5)

@@ -36,7 +36,6 @@ def assert_walked(flight):
 
 def test_the_g1_goes_from_hanging_through_a_minute_of_walking_to_damping():
     flight = isolated(sys.executable, FLIGHTS, "g1", TWINSTEP, G1_WALK)
-    print(flight)
     assert_walked(flight)
     assert flight["standing"]["time"] - flight["hanging"]["time"] > 60
     assert flight["hanging"]["orders"] == 0
@@ -45,7 +44,6 @@ def test_the_g1_goes_from_hanging_through_a_minute_of_walking_to_damping():
 
 def test_the_t1_changes_modes_and_walks_through_the_makers_sdk():
     flight = isolated(sys.executable, FLIGHTS, "t1", TWINSTEP, twinstep_assets.POLICIES / "t1-walk.onnx")
-    print(flight)
     assert "in mode kWalking" in flight["while_walking"]
     assert (flight["in_prep"], flight["armed_mode"], flight["mode_after_fault"]) == (
         None,

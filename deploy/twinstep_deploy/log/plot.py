@@ -65,8 +65,12 @@ def plot_log(log: FlightLog, out: Path, joints: Sequence[str], span: tuple[float
             panel.plot(time, ticks["joint_pos"][:, joint], color="tab:blue", label="measured")
             panel.plot(time[limited], wanted[limited], ".", color="tab:red", label="limited")
         panels[len(overview)].legend(loc="upper left", ncols=3)
-        for panel in panels[-_COLUMNS:]:
+        used = len(overview) + len(shown)
+        for panel in panels[used - _COLUMNS : used]:
             panel.set_xlabel("seconds")
+            panel.tick_params(labelbottom=True)
+        for panel in panels[used:]:
+            panel.remove()
         try:
             figure.savefig(out)
         except OSError as error:

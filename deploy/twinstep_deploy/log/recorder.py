@@ -58,11 +58,17 @@ class Recorder(logging.Handler):
         self._thread.start()
         self._level = _log.level
         _log.setLevel(min(logging.INFO, _log.getEffectiveLevel()))
-        _log.addHandler(self)
+        # Python prints warnings by itself only while there is no handler, and this is one.
+        self._handlers = (
+            [self] if _log.hasHandlers() or not logging.lastResort else [self, logging.lastResort]
+        )
+        for handler in self._handlers:
+            _log.addHandler(handler)
         return self
 
     def __exit__(self, *_: object) -> None:
-        _log.removeHandler(self)
+        for handler in self._handlers:
+            _log.removeHandler(handler)
         _log.setLevel(self._level)
         self._waiting.put(None)
         self._thread.join()

@@ -6,6 +6,7 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
+from twinstep.errors import require
 from twinstep.robot import Robot
 from twinstep.standin.board import Board
 from twinstep.standin.body import TIME_STEP, Body
@@ -95,10 +96,11 @@ def open_board(hardware: Hardware, interface: str, domain: int) -> Board:
     check_network(interface, domain)
     try:
         from twinstep.standin.booster import BoosterBoard
-        from twinstep_deploy.dds import DdsBus
+        from twinstep_deploy.dds import LOOPBACK, DdsBus
         from twinstep_deploy.unitree.idl import COMMANDS, STATES
     except ImportError as error:
         raise missing_extra(hardware.transport, error) from error
     if hardware.transport == "booster":
+        require(interface == LOOPBACK, f"The Booster SDK finds a simulated robot only on {LOOPBACK}.")
         return BoosterBoard(hardware, interface, domain)
     return UnitreeBoard(hardware, DdsBus(interface, domain, COMMANDS, STATES))
