@@ -11,7 +11,7 @@ import time
 
 ending, twinstep, deploy, robot, policy, log = sys.argv[1:]
 pipes = {"stdin": subprocess.PIPE, "text": True, "bufsize": 1}
-sim = subprocess.Popen([twinstep, "sim-robot", robot, "--headless"], stdout=subprocess.PIPE, **pipes)
+sim = subprocess.Popen([twinstep, "sim-robot", robot], stdout=subprocess.PIPE, **pipes)
 command = [deploy, policy, "--interface", "lo", "--log", log, "--seconds", "120"]
 runtime = subprocess.Popen(command, stderr=subprocess.PIPE, **pipes)
 

@@ -147,10 +147,7 @@ def test_a_clip_without_a_walking_policy_holds_its_end(tmp_path):
 
 
 def test_the_shipped_clip_plays_between_two_walks():
-    track = twinstep_assets.shipped_policies().get("g1-track")
-    if track is None:
-        pytest.skip("no g1-track policy is shipped")
-    rig = Rig()
+    rig, track = Rig(), twinstep_assets.POLICIES / "g1-track.onnx"
     with rig.runtime(G1_WALK, track) as robot:
         rig.stand(robot)
         robot.run(2, (0.4, 0, 0.6))

@@ -55,7 +55,8 @@ def sim_robot(arguments: list[str]) -> None:
         if not flags.headless:
             from twinstep.standin.panel import Panel
 
-            panel = Panel(robot, flags.port)
+            with contextlib.redirect_stdout(sys.stderr):  # the server's banner; `status` owns standard output
+                panel = Panel(robot, flags.port)
             stack.callback(panel.stage.close)
             print(f"Viewer: {panel.stage.url}", file=sys.stderr)
         print(
