@@ -42,7 +42,7 @@ class Machine:
         self._queued: Skill | None = None
         self._origin, self._zeros = self.skill.pose, np.zeros(len(self.skill.joints))
         self._seconds = self._still_for = 0.0
-        self._halted = self._leaving = False
+        self._pushed = self._halted = self._leaving = False
 
     @property
     def armed(self) -> bool:
@@ -66,7 +66,7 @@ class Machine:
             raise TwinstepError("Cannot start: the robot must be armed and holding its pose.")
         if reading.tilt > START_TILT:
             raise TwinstepError(f"Cannot start: the robot leans by {reading.tilt:.2f} rad. Stand it upright.")
-        self._halted = True  # a stick that is already pushed must not make it lunge
+        self._halted = self._pushed  # a stick that is already pushed must not make it lunge
         self._blend(None, self.skill)
 
     def play(self, skill: Skill) -> None:
@@ -88,7 +88,7 @@ class Machine:
 
     def tick(self, reading: Reading, velocity: Vector) -> Order:
         """The order of an armed robot for one control period, before limits."""
-        self._seconds += self.skill.dt
+        self._seconds, self._pushed = self._seconds + self.skill.dt, bool(velocity.any())
         if self.mode is Mode.RUNNING:
             self._hand_over(reading)
         skill = self.skill
@@ -96,10 +96,10 @@ class Machine:
             return self._move()
         if self.mode is Mode.HOLDING:
             return Order(skill.pose, skill.kp, skill.kd, self._zeros)
-        self._halted &= bool(velocity.any())
+        self._halted &= self._pushed
         steerable = self.mode is Mode.RUNNING and not self._halted and not self._queued
         # Zero is always allowed: it is how a robot stops.
-        self.velocity = velocity.clip(*skill.command_ranges.T) if steerable and velocity.any() else _STILL
+        self.velocity = velocity.clip(*skill.command_ranges.T) if steerable and self._pushed else _STILL
         self._still_for = 0.0 if self.velocity.any() else self._still_for + skill.dt
         order = Order(skill.act(reading, self.velocity), skill.kp, skill.kd, self._zeros)
         return self._fade_in(order, reading) if self.mode is Mode.BLENDING else order

@@ -230,9 +230,8 @@ class Runtime:
         elif action is Action.PLAY:
             self.play(self._chosen.name)
         else:
-            {Action.ARM: self.arm, Action.START: self.start, Action.STOP: self.stop}.get(
-                action, self.emergency_stop
-            )()
+            routine = {Action.ARM: self.arm, Action.START: self.start, Action.STOP: self.stop}
+            routine.get(action, self.emergency_stop)()
 
     def _drop(self, reason: str, fault: bool = False) -> None:
         engaged, self._engaged = self._engaged, False

@@ -65,6 +65,17 @@ def test_a_routine_stop_keeps_the_robot_standing_until_the_stick_is_let_go_and_p
         assert robot.velocity[0] > 0.4
 
 
+@pytest.mark.parametrize(("sticks", "speed"), [("0 0 0", 0.4), ("1 0 0", 0)])
+def test_a_command_counts_from_the_start_unless_a_stick_was_already_pushed(sticks, speed):
+    rig = Rig()
+    with rig.runtime() as robot:
+        rig.type(f"sticks {sticks}")
+        rig.hold(robot)
+        robot.start()
+        robot.run(0.5, (0.4, 0, 0))
+        assert robot.velocity == (speed, 0, 0)
+
+
 def test_commands_keep_to_the_trained_ranges_and_lapse(tmp_path):
     rig = Rig()
     with rig.runtime(toy_policy(tmp_path / "p.onnx")) as robot:
