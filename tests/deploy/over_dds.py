@@ -111,19 +111,26 @@ def refusal(robot):
     return None
 
 
-def t1(link, policy):
+def t1_modes(link, policy):
+    """On the gantry throughout, so any policy will do."""
     import booster_robotics_sdk_python as sdk
 
     other, found = sdk.B1LocoClient(), {}
     other.Init()
     other.ChangeMode(sdk.RobotMode.kWalking)
-    close, link.close = link.link.close, lambda: None
     with Runtime(policy, interface=link) as robot:
         robot.run(0.2)
         found["while_walking"] = refusal(robot)
         other.ChangeMode(sdk.RobotMode.kPrepare)
         found["in_prep"], found["armed_mode"] = refusal(robot), other.GetMode().mode.name
-        robot.run(0.2)
+        robot.run(2.5)
+        found["pose"], found["tilt"] = robot.reading.joint_pos.tolist(), robot.reading.tilt
+        found["true_tilt"] = link.status()["tilt"]
+        link.type("press A")
+        robot.run(0.6)
+        link.type("sticks 1 -1 0.55")
+        robot.run(0.6)
+        found["velocity"] = robot.velocity
         link.type("heat 91")
         robot.run(0.06)
         link.link._finish_releasing()
@@ -132,10 +139,11 @@ def t1(link, policy):
         robot.run(0.06)
         robot.arm()
         other.ChangeMode(sdk.RobotMode.kPrepare)
-    link.link._finish_releasing()
-    found["mode_after_handing_back"] = other.GetMode().mode.name
-    link.close = close
-    return found | walk(link, policy, 3)
+    return found | {"mode_after_handing_back": other.GetMode().mode.name}
+
+
+def t1(link, policy):
+    return walk(link, policy, 4)
 
 
 def rivals(link, policy):
@@ -165,7 +173,7 @@ if __name__ == "__main__":
     file = PolicyFile(sys.argv[3])
     lockstep = Lockstep(sys.argv[2], file)
     try:
-        result = {"g1": g1, "t1": t1}[sys.argv[1]](lockstep, file)
+        result = {"g1": g1, "t1": t1, "t1_modes": t1_modes}[sys.argv[1]](lockstep, file)
     finally:
         lockstep.sim.stdin.close()
         lockstep.sim.wait()

@@ -60,6 +60,10 @@ def isolated(*command):
     return json.loads(done.stdout.splitlines()[-1])
 
 
+def shipped(name):
+    return twinstep_assets.shipped_policies().get(name) or pytest.skip(f"no {name} policy is shipped")
+
+
 class _End:
     def __init__(self, rig, inbox, outbox):
         self.rig, self.inbox, self.outbox = rig, inbox, outbox

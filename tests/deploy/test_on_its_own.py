@@ -7,10 +7,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from rig import G1_WALK, isolated
+from rig import G1_WALK, isolated, shipped
 from test_over_dds import FLIGHTS, assert_walked
 
-import twinstep_assets
 from helpers import ROOT, SHARED, TWINSTEP, needs_shared
 from twinstep_deploy import Mode, read_log
 
@@ -63,7 +62,7 @@ def test_deploy_alone_drives_the_simulated_g1(alone):
     [("g1", "SIGTERM", "damping"), ("g1", "SIGKILL", "stiff"), ("t1", "SIGINT", "damping")],
 )
 def test_a_session_in_real_time(robot, ending, motors, alone, tmp_path):
-    files = twinstep_assets.POLICIES / f"{robot}-walk.onnx", tmp_path / "log.mcap"
+    files = shipped(f"{robot}-walk"), tmp_path / "log.mcap"
     programs = TWINSTEP, alone / "twinstep-deploy"
     found = isolated(sys.executable, HERE / "in_real_time.py", ending, *programs, robot, *files)
     assert (found["walking"]["motors"], found["walking"]["position"][0] > 1.2) == ("stiff", True)

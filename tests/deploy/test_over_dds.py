@@ -5,10 +5,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from rig import G1_WALK, isolated
+from rig import G1_WALK, described, isolated, shipped, toy_policy
 from scipy.spatial.transform import Rotation
 
-import twinstep_assets
 from helpers import TWINSTEP
 from twinstep.standin.board import roll_pitch_yaw
 
@@ -42,8 +41,12 @@ def test_the_g1_goes_from_hanging_through_a_minute_of_walking_to_damping():
     assert "another controller" in flight["rival"]
 
 
-def test_the_t1_changes_modes_and_walks_through_the_makers_sdk():
-    flight = isolated(sys.executable, FLIGHTS, "t1", TWINSTEP, twinstep_assets.POLICIES / "t1-walk.onnx")
+def test_the_t1_walks_through_the_makers_sdk():
+    assert_walked(isolated(sys.executable, FLIGHTS, "t1", TWINSTEP, shipped("t1-walk")))
+
+
+def test_the_t1s_modes_joints_and_remote_work_through_the_makers_sdk(tmp_path):
+    flight = isolated(sys.executable, FLIGHTS, "t1_modes", TWINSTEP, toy_policy(tmp_path / "p.onnx", "t1"))
     assert "in mode kWalking" in flight["while_walking"]
     assert (flight["in_prep"], flight["armed_mode"], flight["mode_after_fault"]) == (
         None,
@@ -52,7 +55,11 @@ def test_the_t1_changes_modes_and_walks_through_the_makers_sdk():
     )
     assert flight["mode_after_handing_back"] == "kPrepare"
     assert "temperature of 91" in flight["fault"]
-    assert_walked(flight)
+    assert flight["pose"] == pytest.approx(
+        [motor.default for motor in described("t1").motors.values()], abs=0.05
+    )
+    assert flight["tilt"] == pytest.approx(flight["true_tilt"], abs=0.002)
+    assert flight["velocity"] == pytest.approx([1, -0.3, 0.4])
 
 
 def test_the_t1s_euler_angles_are_yaw_then_pitch_then_roll():
