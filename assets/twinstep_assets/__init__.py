@@ -5,6 +5,7 @@ from pathlib import Path
 ROBOTS = Path(__file__).parent / "robots"
 POLICIES = Path(__file__).parent / "policies"
 G1 = ROBOTS / "g1.toml"
+G1_23DOF = ROBOTS / "g1_23dof.toml"
 T1 = ROBOTS / "t1.toml"
 G1_ROUTINE = Path(__file__).parent / "motions" / "g1-routine.npz"
 

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from twinstep.env.registry import load_task
     from twinstep.env.task import Actions, Event, Reward, Signal, Task
     from twinstep.errors import TwinstepError
+    from twinstep.export.foreign.importer import import_policy
     from twinstep.learn.rsl import RslVecEnv
     from twinstep.mirror import Mirror
     from twinstep.motion import Motion, load_motions, save_motion
@@ -43,6 +44,7 @@ __all__ = [
     "export_policy",
     "film",
     "import_motion",
+    "import_policy",
     "import_robot",
     "load_motions",
     "load_policy",
@@ -60,6 +62,7 @@ _HOMES = {
     "env.registry": ["load_task"],
     "env.task": ["Actions", "Event", "Reward", "Signal", "Task"],
     "errors": ["TwinstepError"],
+    "export.foreign.importer": ["import_policy"],
     "learn.rsl": ["RslVecEnv"],
     "mirror": ["Mirror"],
     "motion": ["Motion", "load_motions", "save_motion"],
