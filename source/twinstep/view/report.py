@@ -61,7 +61,8 @@ def _chart(name: str, points: list[tuple[float, float]]) -> str:
     steps, values = np.array([group.mean(0) for group in groups]).T
     low, high = values.min(), values.max()
     xs = 48 + 228 * steps / max(steps[-1], 1)
-    ys = 118 - 110 * (values - low) / (high - low) if high > low else np.full_like(values, 63)
+    varies = high - low > 1e-4 * abs(high)  # rounding in a constant is not a curve
+    ys = 118 - 110 * (values - low) / (high - low) if varies else np.full_like(values, 63)
     # The last point is repeated so that a single one still shows.
     line = " ".join(f"{x:.1f},{y:.1f}" for x, y in zip([*xs, xs[-1]], [*ys, ys[-1]], strict=True))
     return (
@@ -75,4 +76,6 @@ def _chart(name: str, points: list[tuple[float, float]]) -> str:
 
 
 def _number(value: float) -> str:
+    if 0 < abs(value) < 0.01:
+        return f"{value:.0e}"
     return f"{value:,.0f}" if 1e3 <= abs(value) < 1e7 else f"{value:.3g}"
