@@ -39,7 +39,7 @@ class PpoSettings:
     precision: Precision = "float32"
     compile_after: int = 3000
     """Iterations after which updates are compiled, or -1. On a CPU only a long run earns the minute back."""
-    steps: int = 10_000_000
+    steps: int = 5_000_000
     """The length of a default run."""
 
     def __post_init__(self) -> None:

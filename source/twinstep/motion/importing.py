@@ -49,13 +49,13 @@ def import_motion(
 
 
 def _from_csv(path: Path, robot: Robot, fps: float | None, angles: str | None, order: str | None) -> Motion:
-    header, table = read_table(path)
-    columns = Columns(header, table, robot)
-    joints, quat = table[:, columns.joints], table[:, columns.quat]
+    table = read_table(path)
+    columns = Columns(table.header, table.values, robot)
+    position, quat, joints = map(table.numbers, (columns.position, columns.quat, columns.joints))
     if angles == "deg" or (angles is None and columns.degrees):
         joints = np.radians(joints)
     if columns.time is not None and fps is None:
-        steps = np.diff(table[:, columns.time])
+        steps = np.diff(table.numbers([columns.time])[:, 0])
         even = len(steps) and steps.min() > 0 and np.ptp(steps) < 0.5 * steps.mean()
         require(
             even, "The time column does not rise evenly. Resample the motion, or give --fps to ignore it."
@@ -65,7 +65,7 @@ def _from_csv(path: Path, robot: Robot, fps: float | None, angles: str | None, o
     motion = Motion(
         path.stem,
         DEFAULT_FPS if fps is None else fps,
-        table[:, columns.position],
+        position,
         wxyz,
         robot.joints(),
         joints,

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -11,17 +12,33 @@ from twinstep.errors import TwinstepError, require
 from twinstep.motion.clip import MAX_FRAMES, Array
 
 MAX_BYTES = 256 << 20
+MAX_COLUMNS = 2000
 _SAMPLE_LINES = 200
+_UNIT_ALONE = re.compile(r"[\W_]{0,3}(m|rad|deg|s)?[\W_]{0,3}")
 
 
-def read_table(path: Path) -> tuple[list[str] | None, Array]:
-    """The header, if there is one, and the numbers. Title rows, comments and empty rows are skipped."""
+@dataclass(frozen=True)
+class Table:
+    header: list[str] | None
+    values: Array
+    faults: dict[int, str]
+    """For each column that is not all numbers, its first cell that is not one."""
+
+    def numbers(self, columns: list[int]) -> Array:
+        for column in columns:
+            require(column not in self.faults, self.faults.get(column, ""))
+        return self.values[:, columns]
+
+
+def read_table(path: Path) -> Table:
+    """Title rows, comments, and empty rows and columns are skipped."""
     lines = [(number, line) for number, line in enumerate(_decode(path).splitlines(), 1) if line.strip()]
     require(len(lines) <= MAX_FRAMES + 100, f"It has over {MAX_FRAMES:,} rows. Split it.")
     sample = [line for _, line in lines[:_SAMPLE_LINES]]
     delimiter = max(("\t", ";", "|", ",", " "), key=lambda each: _fit(sample, each))
-    header, rows = None, list[list[float | None]]()
     width = max((len(_cells(line, delimiter)) for line in sample), default=0)
+    require(width <= MAX_COLUMNS, f"It has over {MAX_COLUMNS:,} columns. Frames must be rows.")
+    header, rows, faults = None, list[Array](), dict[int, str]()
     for number, line in lines:
         cells = _cells(line, delimiter)
         values = [_number(cell) for cell in cells]
@@ -31,22 +48,20 @@ def read_table(path: Path) -> tuple[list[str] | None, Array]:
         if not rows and values in (list(range(numbers)), [None, *range(numbers)]):
             continue  # pandas' default column names
         if not rows and numbers < width / 2:
-            if len(cells) >= width / 2 and not all(re.fullmatch(r"\W*(m|rad|deg|s|°)?\W*", c) for c in cells):
+            if len(cells) >= width / 2 and not all(_UNIT_ALONE.fullmatch(cell) for cell in cells):
                 header = [cells[0].lstrip("# "), *cells[1:]]
             continue
-        for cell, value in zip(cells, values, strict=True):
-            require(
-                value is not None or not cell, f"Line {number} has {cell!r:.40} where a number should be."
-            )
-        if rows and [x is None for x in values] != [x is None for x in rows[0]]:
-            raise TwinstepError(
-                f"Line {number} has {numbers} numbers, unlike the rows before it. Fill or remove it."
-            )
-        rows.append(values)
+        require(len(cells) <= width, f"Line {number} has more cells than the rows before it.")
+        row = np.array(values + [None] * (width - len(cells)), float)
+        for column in np.flatnonzero(~np.isfinite(row)).tolist():
+            found = f"{cells[column]!r:.40}" if any(cells[column : column + 1]) else "nothing"
+            faults.setdefault(column, f"Line {number} has {found} in column {column + 1}, not a number.")
+        rows.append(row)
     require(rows, "It has no rows of numbers.")
-    require(header is None or len(header) == len(rows[0]), "Its header and its rows differ in length.")
-    used = [index for index, value in enumerate(rows[0]) if value is not None]
-    return [header[index] for index in used] if header else None, np.array(rows, float)[:, used]
+    table, names = np.array(rows), (header or []) + [""] * width
+    used = [index for index in range(width) if names[index] or np.isfinite(table[:, index]).any()]
+    kept = {position: faults[index] for position, index in enumerate(used) if index in faults}
+    return Table([names[index] for index in used] if header else None, table[:, used], kept)
 
 
 def _decode(path: Path) -> str:
