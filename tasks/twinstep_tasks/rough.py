@@ -52,7 +52,7 @@ def walk_rough(robot: Robot, *, payload: Range | None = None) -> Task:
         exam=RoughExam(),
         tuning={
             "fastsac": {"gamma": 0.975, "entropy_per_action": -0.5},
-            "fastsac/small": {"iterations": 18_000, "actor_widths": (192, 128)},
+            "fastsac/small": {"iterations": 16_000, "actor_widths": (192, 128)},
         },
     )
 

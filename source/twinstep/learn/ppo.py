@@ -33,13 +33,13 @@ class PpoSettings:
     rate: float = 1e-3
     target_kl: float = 0.02
     max_gradient_norm: float = 1.0
-    averaging: float = 0.1
+    averaging: float = 0.02
     """The exported actor follows the trained one by this share per iteration."""
     mirror: bool = True
     precision: Precision = "float32"
     compile_after: int = 3000
     """Iterations after which updates are compiled, or -1. On a CPU only a long run earns the minute back."""
-    steps: int = 5_000_000
+    steps: int = 6_000_000
     """The length of a default run."""
 
     def __post_init__(self) -> None:
