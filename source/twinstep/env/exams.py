@@ -39,7 +39,7 @@ class Exam:
 
     def figures(self, log: dict[str, Tensor], fell: Tensor, dt: float) -> Figures:
         """The log is time first. Its entry "running" is false once a world's episode has ended."""
-        return {"fall_rate": float(fell.float().mean())}
+        return {"fall_rate": float(fell.double().mean())}
 
     def limits(self) -> dict[str, float]:
         """The most that each figure may be."""
@@ -153,7 +153,7 @@ class TrackExam(Exam):
         }
 
     def figures(self, log: dict[str, Tensor], fell: Tensor, dt: float) -> Figures:
-        figures = super().figures(log, fell, dt) | {"success_rate": float((~fell).float().mean())}
+        figures = super().figures(log, fell, dt) | {"success_rate": float((~fell).double().mean())}
         running = log["running"] & ~fell
         if not running[3:].any():
             return figures | dict.fromkeys(("body_error", "drift", "jitter"))
