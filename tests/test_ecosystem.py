@@ -6,6 +6,7 @@ from gymnasium.utils.env_checker import check_env
 
 import twinstep
 from helpers import TASKS, Slider
+from twinstep.learn.collector import Collector
 from twinstep.learn.rsl import RslPpo
 from twinstep.learn.rsl_settings import RslPpoSettings
 
@@ -45,7 +46,7 @@ def test_rsl_rls_runner_solves_a_small_task():
     env, unseen = Slider(32), Slider(7)
     learner = RslPpo(RslPpoSettings((32,), horizon=10, gamma=0.8), env.spaces, 32, env.device, 0)
     while learner.steps < 10_000:
-        learner.iterate(env)
+        learner.iterate(Collector(lambda: env))
     for _ in range(15):
         unseen.step(learner.policy()(unseen.observation[:, :1]))
     assert unseen.position.abs().max() < 0.1

@@ -1,7 +1,6 @@
 """What can be shown about the GPU path without a GPU."""
 
 import dataclasses
-import sys
 
 import pytest
 import torch
@@ -14,6 +13,7 @@ import twinstep
 from helpers import TASKS, Slider, roll_out
 from twinstep import Env, TwinstepError
 from twinstep.learn.algorithms import ALGORITHMS
+from twinstep.learn.collector import Collector
 from twinstep.run.config import plan_run
 from twinstep.sim import agreement
 from twinstep.sim.warp import WarpSimulator
@@ -74,9 +74,6 @@ def second_device(monkeypatch):
     """Lets the meta device stand in for CUDA: it has shapes and no data, so any read fails."""
     generator = torch.Generator
     monkeypatch.setattr("twinstep.randomness._generator", lambda device: generator())
-    monkeypatch.setattr(
-        sys.modules["torch.optim.adam"], "_device_dtype_check_for_fused", lambda *args, **kwargs: None
-    )
     library = torch.library.Library("aten", "IMPL")
     library.impl("_fused_adamw_.tensor_lr", lambda *args, **kwargs: None, "Meta")  # it works in place
     yield META
@@ -128,17 +125,16 @@ def test_a_warp_step_keeps_every_tensor_on_its_device(name, second_device, monke
     assert watched(lambda: env.step(action), second_device)
 
 
-@pytest.mark.parametrize("algo", ["fastsac", "ppo"])
+@pytest.mark.parametrize("algo", ["fastsac", "fasttd3", "flashsac", "ppo", "appo"])
 def test_a_full_size_update_never_waits_and_stays_on_its_device(algo, second_device):
     algorithm, env = ALGORITHMS[algo], Slider(64, second_device)
-    short = (
-        {"warm_up": 1, "updates": 1, "actor_every": 1} if algo == "fastsac" else {"horizon": 2, "epochs": 1}
-    )
+    short = {"horizon": 2, "epochs": 1} if "ppo" in algo else {"warm_up": 1, "updates": 1, "actor_every": 1}
     settings = dataclasses.replace(algorithm.sizes["full"][1], **short)
     learner = algorithm.make(settings, env.spaces, env.num_envs, second_device, 0)
+    collector = Collector(lambda: env)
     for _ in range(2):
-        learner.iterate(env)
-    assert watched(lambda: learner.iterate(env), second_device) > 300
+        learner.iterate(collector)
+    assert watched(lambda: learner.iterate(collector), second_device) > 300
 
 
 def test_warp_tensors_share_memory_with_the_simulator(g1_walk):

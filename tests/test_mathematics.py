@@ -9,12 +9,15 @@ from scipy.spatial.transform import Rotation
 from torch import distributions
 
 from twinstep import rotations
-from twinstep.learn.categorical import project
+from twinstep.learn.categorical import pessimistic, project
+from twinstep.learn.dense import Dense
+from twinstep.learn.flashsac import HeldNoise
 from twinstep.learn.networks import Normaliser, squash
 from twinstep.learn.optimiser import Optimiser
 from twinstep.learn.ppo import advantages
 from twinstep.learn.protocol import Spaces, Step
 from twinstep.learn.replay import Replay
+from twinstep.randomness import Random
 
 seeds = st.integers(0, 2**31)
 
@@ -53,6 +56,44 @@ def test_advantages_are_the_weighted_mean_of_n_step_returns(seed):
         expected.append(np.dot(weights, returns) - value[start])
     found = advantages(*map(torch.tensor, (reward, value, next_value, terminated, done)), gamma, lam)
     np.testing.assert_allclose(found, expected, atol=1e-6)
+
+
+@given(seeds)
+def test_weighted_advantages_are_those_of_v_trace(seed):
+    random, gamma, length = np.random.default_rng(seed), 0.9, 10
+    reward, value = random.normal(size=length), random.normal(size=length + 1)
+    rho, done = random.uniform(0.2, 1, length), random.random(length) < 0.2
+    onward, traced = gamma * ~done, value.copy()
+    for t in reversed(range(length)):
+        error = rho[t] * (reward[t] + onward[t] * value[t + 1] - value[t])
+        traced[t] += error + onward[t] * rho[t] * (traced[t + 1] - value[t + 1])
+    inputs = map(torch.tensor, (reward, value[:-1], value[1:], done, done))
+    found = advantages(*inputs, gamma, 1.0, torch.tensor(rho))
+    np.testing.assert_allclose(found, rho * (reward + onward * traced[1:] - value[:-1]), atol=1e-6)
+    np.testing.assert_allclose(found + torch.tensor(value[:-1]), traced[:-1], atol=1e-6)
+
+
+def test_the_pessimistic_distribution_is_chosen_row_by_row():
+    low, high = [0.9, 0.1], [0.2, 0.8]
+    chosen = pessimistic(torch.tensor([[low, high], [high, low]]), torch.tensor([0.0, 1.0]))
+    assert torch.equal(chosen, torch.tensor([low, low]))
+
+
+def test_noise_is_held_for_n_steps_with_a_chance_of_one_over_n_squared():
+    held, random = HeldNoise(20_000, 1, 4), Random(0, torch.device("cpu"))
+    draws = torch.cat([held(random) for _ in range(6)], 1)
+    lengths, chances = (draws == draws[:, :1]).sum(1), 1 / np.arange(1, 5) ** 2
+    np.testing.assert_allclose(lengths.bincount()[1:] / len(lengths), chances / chances.sum(), atol=0.01)
+
+
+@pytest.mark.parametrize("bias", [True, False])
+def test_a_dense_layer_has_the_values_and_gradients_of_a_linear_one(bias):
+    layer, columns = Dense(100, 90, bias), torch.randn(300, 120, requires_grad=True)
+    results = []
+    for forward in (Dense.forward, torch.nn.Linear.forward):
+        output = forward(layer, columns[:, :100])
+        results.append([output, *torch.autograd.grad(output.sin().sum(), [columns, *layer.parameters()])])
+    torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4)
 
 
 @given(seeds)

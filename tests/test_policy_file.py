@@ -59,10 +59,11 @@ def test_the_replay_check_sees_a_dropped_normaliser(tiny_run):
     config = folder.read_config()
     trainer = Trainer(config, config.rebuild_task())
     trainer.restore(folder)
+    trainer.close()
     actor, policy = trainer.learner.policy(), PolicyFile(tiny_run.policy)
-    assert replay_difference(policy, actor, trainer.env.task) < 1e-5
+    assert replay_difference(policy, actor, trainer.task) < 1e-5
     actor.normaliser = torch.nn.Identity()
-    assert replay_difference(policy, actor, trainer.env.task) > 1e-3
+    assert replay_difference(policy, actor, trainer.task) > 1e-3
 
 
 def test_export_fails_on_a_term_that_tracing_freezes(g1_walk, tmp_path):

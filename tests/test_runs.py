@@ -37,7 +37,7 @@ def training_state(folder):
 
 def test_a_run_leaves_its_files(tiny_run):
     folder = tiny_run.folder
-    assert json.loads((folder / "config.json").read_text())["format"] == 1
+    assert json.loads((folder / "config.json").read_text())["format"] == 2
     assert read_metrics(folder)[-1]["steps"] == 640
     assert EventAccumulator(str(folder)).Reload().Scalars("reward")[-1].step == 640
     assert "foot_swing" in tiny_run.report.read_text()
@@ -48,7 +48,7 @@ def test_a_run_leaves_its_files(tiny_run):
     ("algo", "stop_signal", "settings"),
     [
         ("fastsac", signal.SIGINT, {"learner.batch_size": 32, "learner.replay_length": 20}),
-        ("ppo", signal.SIGTERM, {"learner.horizon": 4}),
+        ("appo", signal.SIGTERM, {"learner.horizon": 4}),
     ],
 )
 def test_a_stop_and_resume_equals_an_unbroken_run(algo, stop_signal, settings, tmp_path, monkeypatch):
@@ -110,18 +110,23 @@ def test_a_full_disk_stops_the_run_and_keeps_the_last_checkpoint(run_copy, monke
 
     try:
         with pytest.raises(TwinstepError, match=r"Cannot write .*step-.*--resume"):
-            twinstep.resume(run_copy, steps=800, on_progress=fill_the_disk)
+            twinstep.resume(run_copy, steps=832, on_progress=fill_the_disk)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert_identical(training_state(run_copy), before)
-    assert twinstep.resume(run_copy, video=False).steps == 800
+    assert twinstep.resume(run_copy, video=False).steps == 832
 
 
-def test_checkpoints_are_written_on_the_way(run_copy, monkeypatch):
-    assert trainer.CHECKPOINT_SECONDS < 60
-    monkeypatch.setattr(trainer, "CHECKPOINT_SECONDS", 0)
-    twinstep.resume(run_copy, steps=720, video=False)
-    assert sorted(int(path.stem[5:]) for path in (run_copy / "checkpoints").iterdir()) == [688, 704, 720]
+def test_checkpoints_are_written_on_the_way_and_each_can_be_exported(tiny_run, tmp_path):
+    assert RunFolder(tiny_run.folder).read_config().checkpoint_seconds < 60
+    often = {"checkpoint_seconds": 0, "kept_checkpoints": 4}
+    files = RunFolder(
+        twinstep.train("g1-walk", steps=768, out=tmp_path / "run", **often, **TINY).folder
+    ).checkpoint_files()
+    assert [int(path.stem[5:]) for path in files] == [768, 704, 640, 576]
+    assert (
+        twinstep.export_policy(files[2], tmp_path / "early.onnx").read_bytes() == tiny_run.policy.read_bytes()
+    )
 
 
 def test_a_damaged_checkpoint_is_named_and_the_one_before_is_used(run_copy, cli):
@@ -155,7 +160,7 @@ def test_loading_a_checkpoint_runs_no_code(run_copy, tmp_path):
     [
         ("{", "config.json"),
         ("[]", "did not write"),
-        ('{"format": 2}', "Upgrade"),
+        ('{"format": 99}', "Upgrade"),
         ('{"format": 1}', "missing"),
     ],
 )

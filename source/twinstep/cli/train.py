@@ -1,5 +1,6 @@
 """`twinstep train`."""
 
+import os
 import shlex
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,15 +23,17 @@ class Flags:
     task: Positional[str | None] = None
     """A name from `twinstep list`, or a Python file."""
     algo: str | None = None
-    """fastsac (the default), ppo or rsl-ppo."""
+    """fastsac (the default), fasttd3, flashsac, ppo, appo or rsl-ppo."""
     sim: str | None = None
     """cpu or warp. By default warp with CUDA, and cpu without."""
     device: str | None = None
-    """The learner's device, and warp's: cpu, cuda or cuda:N."""
+    """The learner's device: cpu, cuda, cuda:N, mps or xpu."""
+    sim_device: str | None = None
+    """The simulator's device, if it is not to be the learner's."""
     size: str | None = None
     """Learner settings: small (the default on a CPU) or full (on a GPU)."""
     num_envs: int | None = None
-    """Parallel worlds."""
+    """Parallel worlds, on each rank."""
     minutes: float | None = None
     """Train for this long."""
     steps: int | None = None
@@ -47,6 +50,12 @@ class Flags:
     """A new folder for the run. By default one under runs/."""
     resume: Path | None = None
     """Continue this run. --minutes or --steps sets a new total."""
+    checkpoint_seconds: float | None = None
+    """Time between checkpoints. 30 by default."""
+    kept_checkpoints: int | None = None
+    """3 by default."""
+    no_overlap: bool = False
+    """Collect and learn by turns, in one process. The result is the same."""
     no_video: bool = False
     """Skip the video at the end."""
 
@@ -61,6 +70,8 @@ def train(arguments: list[str]) -> None:
 
     given: dict[str, Any] = {name: value for name, value in vars(flags).items() if value is not None}
     video = not given.pop("no_video")
+    if given.pop("no_overlap"):
+        given["overlap"] = False
     with live_progress() as show:
         if run := given.pop("resume", None):
             changeable = {
@@ -70,6 +81,8 @@ def train(arguments: list[str]) -> None:
             result = training.resume(run, **changeable, video=video, on_progress=show)
         else:
             result = training.train(**given, settings=settings, video=video, on_progress=show)
+    if os.environ.get("RANK", "0") != "0":  # under torchrun, rank 0 speaks for all
+        return
     for label, path in (("Policy", result.policy), ("Report", result.report), ("Video", result.video)):
         if path:
             print(f"{label}: {path}")

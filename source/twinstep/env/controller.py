@@ -12,7 +12,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from twinstep.env.task import Sensors, Signal, Task
+from twinstep.env.task import Sensors, Signal, Task, checked_signal
 from twinstep.errors import TwinstepError, require
 from twinstep.mirror import Mirror
 from twinstep.robot import Robot
@@ -54,7 +54,8 @@ class Controller:
     def discover(self, sensors: Sensors) -> None:
         """Run the terms once, to learn which sensors they read and what memory they keep."""
         readings = Readings(self, sensors, None)
-        self.signals = {name: term(readings) for name, term in self.task.observations.items()}
+        worlds, terms = len(next(iter(sensors.values()))), self.task.observations.items()
+        self.signals = {name: checked_signal(name, term(readings), worlds) for name, term in terms}
         if self.task.actions.centre:
             self.task.actions.centre(readings)
 
@@ -90,6 +91,8 @@ class Controller:
         """Targets for all joints, and the next state. `state` is the one that `observe` returned."""
         actions = self.task.actions
         action = action.clamp(-actions.bound, actions.bound)
+        if actions.smoothing:
+            action = action + actions.smoothing * (state[:, : len(self.driven)] - action)
         centre = actions.centre(Readings(self, sensors, state)) if actions.centre else self.default_pose
         target = (centre + action @ self._action_to_offset).clamp(self._lowest, self._highest)
         return target, torch.cat([action, state[:, len(self.driven) :]], 1)

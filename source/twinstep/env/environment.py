@@ -8,7 +8,7 @@ from torch import Tensor
 
 from twinstep.env.controller import LAST_ACTION, Controller
 from twinstep.env.tally import Tally
-from twinstep.env.task import Sensors, Signal, Task
+from twinstep.env.task import Sensors, Signal, Task, checked_signal
 from twinstep.env.truth import Truth
 from twinstep.errors import require
 from twinstep.learn.protocol import Spaces, Step
@@ -204,9 +204,9 @@ class Env:
     def _observe(self) -> tuple[Tensor, Tensor]:
         self.sensors = self._sense()
         observation, state = self.controller.observe(self.sensors, self.state)
-        return torch.cat(
-            [observation, *(term(self).value for term in self.task.privileged.values())], 1
-        ), state
+        terms = self.task.privileged.items()
+        privileged = [checked_signal(name, term(self), self.num_envs).value for name, term in terms]
+        return torch.cat([observation, *privileged], 1), state
 
     def _describe_spaces(self) -> Spaces:
         actor = list(self.controller.signals.values())
@@ -230,6 +230,13 @@ class Env:
         for event in self.task.events.values():
             figures |= event.statistics(self)
         return figures
+
+    def curricula(self) -> list[Tensor]:
+        return [buffer for event in self.task.events.values() for buffer in event.curricula(self)]
+
+    def set_curricula(self, values: list[Tensor]) -> None:
+        for buffer, value in zip(self.curricula(), values, strict=True):
+            buffer.copy_(value)
 
     def state_dict(self) -> dict[str, Any]:
         return {

@@ -32,6 +32,14 @@ class Signal(NamedTuple):
     mirror: Mirror | None = None
 
 
+def checked_signal(name: str, signal: object, worlds: int) -> Signal:
+    value = signal.value if isinstance(signal, Signal) else None
+    whole = isinstance(value, Tensor) and value.dim() == 2 and len(value) == worlds
+    require(whole, f"The observation {name!r} must return a Signal whose value has shape (worlds, size).")
+    assert isinstance(signal, Signal)
+    return signal
+
+
 @dataclass(frozen=True)
 class Reward:
     weight: float
@@ -50,9 +58,12 @@ class Actions:
     """Actions are clipped to ±bound."""
     centre: Callable[[Readings], Tensor] | None = None
     """Targets of all joints for a zero action. The default pose if not given."""
+    smoothing: float = 0.0
+    """The share of the last action that carries over into the next, which calms the targets."""
 
     def __post_init__(self) -> None:
         require(self.bound > 0, "bound must be above 0.")
+        require(0 <= self.smoothing < 1, "smoothing must be at least 0 and below 1.")
         require(self.scale, "Actions need at least one joint to drive.")
 
 
@@ -81,6 +92,10 @@ class Event:
 
     def sense(self, env: Env, sensors: Sensors) -> None:
         """Add to the policy's inputs, or replace some with distorted ones."""
+
+    def curricula(self, env: Env) -> list[Tensor]:
+        """Buffers that the ranks of a distributed run keep alike, by averaging them."""
+        return []
 
     def statistics(self, env: Env) -> dict[str, float]:
         """Figures for the run's metrics. This may wait for the device."""

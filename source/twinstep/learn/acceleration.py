@@ -23,10 +23,18 @@ def best_precision(device: torch.device) -> Precision:
     """bfloat16 only with instructions for it: emulated, it is dozens of times slower than float32."""
     if device.type == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)
+    elif device.type == "xpu":
+        native = torch.xpu.is_bf16_supported(including_emulation=False)
     else:
         wide = device.type == "cpu" and torch.backends.cpu.get_cpu_capability() == "AVX512"
         native = wide and torch.cpu._is_avx512_bf16_supported()
     return "bfloat16" if native else "float32"
+
+
+def autocast(device: torch.device, precision: Precision) -> contextlib.AbstractContextManager[object]:
+    return (
+        torch.autocast(device.type, torch.bfloat16) if precision == "bfloat16" else contextlib.nullcontext()
+    )
 
 
 @contextlib.contextmanager
@@ -48,7 +56,7 @@ class Accelerated:
 
     def __init__(self, function: Loss, device: torch.device, precision: Precision) -> None:
         def cast(*inputs: Tensor) -> tuple[Tensor, ...]:
-            with torch.autocast(device.type, torch.bfloat16):
+            with autocast(device, precision):
                 return function(*inputs)
 
         self._eager: Loss = cast if precision == "bfloat16" else function

@@ -7,13 +7,15 @@ from typing import Any, Protocol
 import torch
 
 from twinstep.errors import unknown
-from twinstep.learn import fastsac, ppo, rsl_settings
+from twinstep.learn import appo, fastsac, fasttd3, flashsac, ppo, rsl_settings
 from twinstep.learn.protocol import Learner, Spaces
 
 
 class Settings(Protocol):
     def default_steps(self, num_envs: int) -> int:
         """The length of a run that is given no budget."""
+
+    def rows_per_update(self, num_envs: int) -> int: ...
 
     def memory(self, spaces: Spaces, num_envs: int) -> int:
         """A rough count of the bytes that the learner needs."""
@@ -38,6 +40,13 @@ ALGORITHMS = {
     "fastsac": Algorithm(
         fastsac.FastSac, {"small": (256, fastsac.FastSacSettings()), "full": (4096, fastsac.FULL)}, True
     ),
+    "fasttd3": Algorithm(
+        fasttd3.FastTd3, {"small": (256, fasttd3.FastTd3Settings()), "full": (4096, fasttd3.FULL)}, True
+    ),
+    "flashsac": Algorithm(
+        flashsac.FlashSac, {"small": (256, flashsac.FlashSacSettings()), "full": (4096, flashsac.FULL)}, True
+    ),
+    "appo": Algorithm(appo.Appo, {"small": (256, appo.SMALL), "full": (4096, appo.FULL)}, True),
     "ppo": Algorithm(ppo.Ppo, {"small": (256, ppo.PpoSettings()), "full": (4096, ppo.FULL)}, False),
     "rsl-ppo": Algorithm(
         _make_rsl_ppo,

@@ -1,4 +1,4 @@
-"""What FastSAC and PPO have in common: normalisation, symmetry, statistics and saving."""
+"""What our learners have in common: normalisation, symmetry, statistics and saving."""
 
 import contextlib
 from collections.abc import Iterator
@@ -7,27 +7,35 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from twinstep.learn import team
 from twinstep.learn.networks import Normaliser, Policy, Symmetry
 from twinstep.learn.optimiser import Optimiser
-from twinstep.learn.protocol import Environment, Spaces, Step
+from twinstep.learn.protocol import Spaces
+from twinstep.learn.rollout import Rollout
 from twinstep.randomness import Random, derive_seed
 
 
 class BaseLearner:
     averaged_actor: torch.nn.Module
 
-    def __init__(self, spaces: Spaces, device: torch.device, seed: int, mirror: bool) -> None:
-        self.spaces, self.device, self.steps = spaces, device, 0
-        self.random = Random(derive_seed(seed, "learner"), device)
+    def __init__(self, spaces: Spaces, num_envs: int, device: torch.device, seed: int, mirror: bool) -> None:
+        self.spaces, self.num_envs, self.device, self.steps = spaces, num_envs, device, 0
+        self.ticks = 0
+        """Steps that each world has taken."""
+        self._seed = seed
+        self.random = Random(derive_seed(team.own_seed(seed), "learner"), device)
         self.normaliser = Normaliser(spaces.observation_size).to(device)
         self.symmetry = Symmetry(spaces).to(device) if mirror and spaces.mirrors else None
         self.parts: dict[str, Any] = {"random": self.random, "normaliser": self.normaliser}
         """All that has a state_dict, by its name in checkpoints."""
         self._latest: dict[str, Tensor] = {}
 
-    def step_env(self, env: Environment, action: Tensor) -> Step:
-        """The environment may live on another device than the learner."""
-        return Step(*(part.to(self.device) for part in env.step(action.to(env.device))))
+    def observe(self, rollout: Rollout) -> None:
+        """Count its steps, and take it into the normaliser."""
+        seen = rollout.observation.flatten(0, 1)
+        self.normaliser.update(self.with_mirrored_observations(seen))
+        self.ticks += len(rollout.observation)
+        self.steps += len(seen) * team.size()
 
     def with_mirrored_observations(self, observation: Tensor) -> Tensor:
         return (
@@ -49,12 +57,17 @@ class BaseLearner:
         return figures | {"skipped_updates": skipped}
 
     def state_dict(self) -> dict[str, Any]:
-        return {"steps": self.steps} | {name: part.state_dict() for name, part in self.parts.items()}
+        counts = {"steps": self.steps, "ticks": self.ticks}
+        return counts | {name: part.state_dict() for name, part in self.parts.items()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.steps = state["steps"]
+        self.steps, self.ticks = state["steps"], state["ticks"]
         for name, part in self.parts.items():
             part.load_state_dict(state[name])
+        if team.rank():  # a checkpoint holds the stream of rank 0
+            self.random.generator.manual_seed(
+                derive_seed(team.own_seed(self._seed), f"learner at {self.steps}")
+            )
 
     def policy(self) -> torch.nn.Module:
         return Policy(self.normaliser, self.averaged_actor, self.symmetry)
@@ -81,4 +94,9 @@ def seeded_initialisation(seed: int) -> Iterator[None]:
 
 @torch.no_grad()
 def move_towards(follower: torch.nn.Module, leader: torch.nn.Module, share: float) -> None:
-    torch._foreach_lerp_(list(follower.parameters()), list(leader.parameters()), share)
+    torch._foreach_lerp_(_weights(follower), _weights(leader), share)
+
+
+def _weights(network: torch.nn.Module) -> list[Tensor]:
+    """With the running statistics of batch normalisation."""
+    return [*network.parameters(), *(buffer for buffer in network.buffers() if buffer.is_floating_point())]

@@ -1,27 +1,38 @@
 """Critics that predict a distribution of returns over fixed atoms."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor, nn
 
+from twinstep.learn.dense import Dense
 from twinstep.learn.networks import hidden_layers
 
 _ACTION_GAIN = 3.0  # brings typical actions to the scale of normalised observations
 
 
-class TwinCritics(nn.Module):
-    def __init__(self, inputs: int, widths: Sequence[int], atoms: int) -> None:
+class Critics(nn.Module):
+    def __init__(self, members: Iterable[nn.Module]) -> None:
         super().__init__()
-        self.members = nn.ModuleList(
-            nn.Sequential(hidden_layers(inputs, widths, layer_norm=True), nn.Linear(widths[-1], atoms))
-            for _ in range(2)
+        self.members = nn.ModuleList(members)
+
+    @classmethod
+    def layered(cls, inputs: int, widths: Sequence[int], atoms: int, count: int) -> "Critics":
+        return cls(
+            nn.Sequential(hidden_layers(inputs, widths, layer_norm=True), Dense(widths[-1], atoms))
+            for _ in range(count)
         )
 
     def forward(self, observation: Tensor, action: Tensor) -> Tensor:
         """Logits: critics × batch × atoms."""
         joined = torch.cat([observation, action * _ACTION_GAIN], 1)
         return torch.stack([member(joined) for member in self.members]).float()
+
+
+def pessimistic(probabilities: Tensor, atoms: Tensor) -> Tensor:
+    """Per row, the distribution of the critic that expects least."""
+    lowest = (probabilities * atoms).sum(-1, keepdim=True).argmin(0, keepdim=True)
+    return probabilities.gather(0, lowest.expand(1, *probabilities.shape[1:]))[0]
 
 
 def project(probabilities: Tensor, returns: Tensor, low: float, high: float) -> Tensor:
@@ -32,5 +43,6 @@ def project(probabilities: Tensor, returns: Tensor, low: float, high: float) -> 
     below = position.floor().clamp(0, last - 1).nan_to_num()
     upper_mass = probabilities * (position - below)
     index = below.long()
-    projected = torch.zeros_like(probabilities).scatter_add(-1, index, probabilities - upper_mass)
-    return projected.scatter_add(-1, index + 1, upper_mass)
+    projected = torch.zeros_like(probabilities).scatter_add_(-1, index, probabilities - upper_mass)
+    projected[..., 1:].scatter_add_(-1, index, upper_mass)
+    return projected

@@ -9,6 +9,8 @@ import torch
 import torch.nn.functional as functional
 from torch import Tensor, nn
 
+from twinstep.learn import team
+from twinstep.learn.dense import Dense
 from twinstep.learn.protocol import Spaces
 
 
@@ -26,11 +28,12 @@ class Normaliser(nn.Module):
         self.register_buffer("count", torch.zeros((), dtype=torch.long))
 
     def update(self, batch: Tensor) -> None:
-        self.count += len(batch)
-        share = len(batch) / self.count
-        mean = batch.mean(0)
-        shift = mean - self.mean
-        self.variance.lerp_((batch - mean).square().mean(0) + (1 - share) * shift.square(), share)
+        """With the batches of all ranks, which are of one size."""
+        count = len(batch) * team.size()
+        self.count += count
+        share, mean = count / self.count, team.average(batch.mean(0))
+        shift, variance = mean - self.mean, team.average((batch - mean).square().mean(0))
+        self.variance.lerp_(variance + (1 - share) * shift.square(), share)
         self.mean += share * shift
 
     def forward(self, values: Tensor) -> Tensor:
@@ -85,7 +88,7 @@ class Policy(nn.Module):
 def hidden_layers(inputs: int, widths: Sequence[int], *, layer_norm: bool) -> nn.Sequential:
     layers: list[nn.Module] = []
     for before, after in itertools.pairwise([inputs, *widths]):
-        layers += [nn.Linear(before, after), *([nn.LayerNorm(after)] if layer_norm else []), nn.SiLU()]
+        layers += [Dense(before, after), *([nn.LayerNorm(after)] if layer_norm else []), nn.SiLU()]
     return nn.Sequential(*layers)
 
 
@@ -103,7 +106,7 @@ class Head(nn.Linear):
         nn.init.zeros_(self.bias)
 
     def forward(self, input: Tensor) -> Tensor:
-        with torch.autocast("cuda" if input.is_cuda else "cpu", enabled=False):
+        with torch.autocast("cpu" if input.is_meta else input.device.type, enabled=False):
             return functional.linear(input.float(), self.weight, self.bias)
 
 

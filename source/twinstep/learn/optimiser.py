@@ -1,4 +1,4 @@
-"""Gradient steps that never wait for the host, and that skip a non-finite gradient."""
+"""AdamW steps that never wait for the host, skip a non-finite gradient, and agree between ranks."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -6,8 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from twinstep.learn import team
+
 
 class Optimiser:
+    """Calls torch's fused kernel itself: `torch.optim` costs more per step than a small network does."""
+
     def __init__(
         self,
         parameters: Iterable[nn.Parameter],
@@ -17,29 +21,58 @@ class Optimiser:
         weight_decay: float = 0.0,
         max_norm: float | None = None,
     ) -> None:
-        self._parameters, self._max_norm = list(parameters), max_norm
+        self._parameters: list[Tensor] = list(parameters)
+        self._betas, self._weight_decay, self._max_norm = betas, weight_decay, max_norm
+        self._sizes = [parameter.numel() for parameter in self._parameters]
         device = self._parameters[0].device
         self.rate = torch.tensor(rate, device=device)
-        self.skipped = torch.zeros((), device=device)
-        self._adam = torch.optim.AdamW(self._parameters, rate, betas, weight_decay=weight_decay, fused=True)
-        self._adam.param_groups[0]["lr"] = self.rate
+        self.skipped, self._count = torch.zeros((), device=device), torch.zeros((), device=device)
+        self._means = [torch.zeros_like(parameter) for parameter in self._parameters]
+        self._squares = [torch.zeros_like(parameter) for parameter in self._parameters]
 
     def step(self, loss: Tensor) -> None:
-        gradients = torch.autograd.grad(loss, self._parameters)
-        for parameter, gradient in zip(self._parameters, gradients, strict=True):
-            parameter.grad = gradient.contiguous()
-        norm = torch.cat([gradient.flatten() for gradient in gradients]).square().sum().sqrt()
+        self.apply(self.gradient(loss))
+
+    def gradient(self, loss: Tensor) -> Tensor:
+        return torch.cat([part.flatten() for part in torch.autograd.grad(loss, self._parameters)])
+
+    def apply(self, gradient: Tensor) -> None:
+        norm = team.average(gradient).dot(gradient).sqrt()
         bad = (~norm.isfinite()).float()
+        if self._max_norm:
+            gradient /= (norm / self._max_norm).clamp(min=1)
+        # Zeros as well as the flag, since not every device's kernel heeds that.
+        parts = gradient.nan_to_num_(0, 0, 0).split(self._sizes)
         self.skipped += bad
-        # The fused kernel reads these two on the device; torch's own GradScaler talks to it the same way.
-        scale = (norm / self._max_norm).clamp(min=1) if self._max_norm else None
-        vars(self._adam).update(found_inf=bad, grad_scale=scale)
-        self._adam.step()
+        self._count += 1 - bad
+        torch._fused_adamw_(
+            self._parameters,
+            [part.view_as(parameter) for part, parameter in zip(parts, self._parameters, strict=True)],
+            self._means,
+            self._squares,
+            [],
+            [self._count.clamp(min=1)] * len(parts),
+            lr=self.rate,
+            beta1=self._betas[0],
+            beta2=self._betas[1],
+            weight_decay=self._weight_decay,
+            eps=1e-8,
+            amsgrad=False,
+            maximize=False,
+            found_inf=bad,
+        )
 
     def state_dict(self) -> dict[str, Any]:
-        return {"moments": self._adam.state_dict()["state"], "rate": self.rate, "skipped": self.skipped}
+        moments = {
+            index: {"step": self._count, "exp_avg": mean, "exp_avg_sq": square}
+            for index, (mean, square) in enumerate(zip(self._means, self._squares, strict=True))
+        }
+        return {"moments": moments, "rate": self.rate, "skipped": self.skipped}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._adam.load_state_dict(self._adam.state_dict() | {"state": state["moments"]})
-        self._adam.param_groups[0]["lr"] = self.rate.copy_(state["rate"])
+        for index, moments in state["moments"].items():
+            self._count.copy_(moments["step"])
+            self._means[index].copy_(moments["exp_avg"])
+            self._squares[index].copy_(moments["exp_avg_sq"])
+        self.rate.copy_(state["rate"])
         self.skipped.copy_(state["skipped"])

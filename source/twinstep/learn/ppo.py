@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,11 +10,23 @@ import torch
 from torch import Tensor, nn
 
 from twinstep.errors import require_positive, require_shares
-from twinstep.learn.acceleration import Accelerated, Precision, require_precision, torch_threads
+from twinstep.learn import team
+from twinstep.learn.acceleration import Accelerated, Precision, autocast, require_precision
 from twinstep.learn.base import BaseLearner, move_towards, seeded_initialisation
-from twinstep.learn.networks import Head, gaussian_log_density, hidden_layers, network_memory
+from twinstep.learn.collector import Collector
+from twinstep.learn.networks import (
+    Head,
+    Normaliser,
+    Symmetry,
+    gaussian_log_density,
+    hidden_layers,
+    network_memory,
+)
 from twinstep.learn.optimiser import Optimiser
-from twinstep.learn.protocol import Environment, Spaces
+from twinstep.learn.protocol import Spaces
+from twinstep.learn.rollout import Rollout, start_rollout
+
+_CPU_SLICE = 2048  # rows whose activations stay in the cache; a larger minibatch is summed from such slices
 
 
 @dataclass(frozen=True)
@@ -32,13 +45,15 @@ class PpoSettings:
     initial_std: float = 0.35
     rate: float = 1e-3
     target_kl: float = 0.02
+    final_kl: float = 0.004
+    """The target falls to this over `steps`, so that the policy settles."""
     max_gradient_norm: float = 1.0
     averaging: float = 0.02
     """The exported actor follows the trained one by this share per iteration."""
     mirror: bool = True
     precision: Precision = "float32"
-    compile_after: int = 3000
-    """Iterations after which updates are compiled, or -1. On a CPU only a long run earns the minute back."""
+    compile_after: int = -1
+    """Iterations after which updates are compiled, or -1 for never."""
     steps: int = 6_000_000
     """The length of a default run."""
 
@@ -46,12 +61,15 @@ class PpoSettings:
         require_positive(
             self, "actor_widths", "critic_widths", "horizon", "epochs", "minibatch_size", "steps"
         )
-        require_positive(self, "initial_std", "rate", "target_kl", "max_gradient_norm")
+        require_positive(self, "initial_std", "rate", "target_kl", "final_kl", "max_gradient_norm")
         require_shares(self, "gamma", "gae_lambda", "clip", "averaging")
         require_precision(self.precision)
 
     def default_steps(self, num_envs: int) -> int:
         return self.steps
+
+    def rows_per_update(self, num_envs: int) -> int:
+        return min(self.minibatch_size, num_envs * self.horizon)
 
     def memory(self, spaces: Spaces, num_envs: int) -> int:
         count = num_envs * self.horizon
@@ -73,7 +91,10 @@ FULL = PpoSettings(
 class Samples(NamedTuple):
     observation: Tensor
     action: Tensor
-    log_probability: Tensor
+    behaviour: Tensor
+    """The action's log-probability under the policy that collected."""
+    current: Tensor
+    """And under the policy before the update."""
     advantage: Tensor
     value_target: Tensor
     weight: Tensor
@@ -87,21 +108,59 @@ def advantages(
     done: Tensor,
     gamma: float,
     lam: float,
+    importance: Tensor | float = 1.0,
 ) -> Tensor:
-    """Generalised advantage estimates, time first. `next_value` is of the final observation."""
-    errors = reward + gamma * next_value * ~terminated - value
-    carried = gamma * lam * ~done
+    """Generalised advantage estimates, time first. `next_value` is of the final observation.
+
+    With truncated importance weights they are V-trace's.
+    """
+    errors = importance * (reward + gamma * next_value * ~terminated - value)
+    carried = importance * (gamma * lam * ~done)
     for tick in reversed(range(len(errors) - 1)):
         errors[tick] += carried[tick] * errors[tick + 1]
     return errors
+
+
+class Gaussian(nn.Module):
+    """The exploring policy. It is symmetric, so a sample's mirror image is as much on-policy as it is."""
+
+    def __init__(
+        self,
+        size: int,
+        normaliser: Normaliser,
+        actor: nn.Module,
+        spread: nn.Module,
+        symmetry: Symmetry | None,
+    ) -> None:
+        super().__init__()
+        self.size, self.normaliser, self.actor = size, normaliser, actor
+        self.spread, self.symmetry = spread, symmetry
+
+    def log_std(self) -> Tensor:
+        log_std = next(self.spread.parameters()).clamp(-5, 1)
+        return (log_std + self.symmetry.swapped(log_std)) / 2 if self.symmetry else log_std
+
+    def mean(self, normalised: Tensor) -> Tensor:
+        seen = normalised[:, : self.size]
+        means: Tensor = self.actor(
+            torch.cat([seen, self.symmetry.observation(seen)]) if self.symmetry else seen
+        )
+        if not self.symmetry:
+            return means
+        direct, reflected = means.chunk(2)
+        return (direct + self.symmetry.action(reflected)) / 2
+
+    def forward(self, observation: Tensor, noise: Tensor) -> Tensor:
+        return self.mean(self.normaliser(observation[:, : self.size])) + self.log_std().exp() * noise
 
 
 class Ppo(BaseLearner):
     def __init__(
         self, settings: PpoSettings, spaces: Spaces, num_envs: int, device: torch.device, seed: int
     ) -> None:
-        super().__init__(spaces, device, seed, settings.mirror)
-        self.settings, self.num_envs = settings, num_envs
+        super().__init__(spaces, num_envs, device, seed, settings.mirror)
+        self.settings = settings
+        self._slice_size = _CPU_SLICE if device.type == "cpu" else 1 << 30
         with seeded_initialisation(seed):
             self.actor = _network(spaces.actor_size, settings.actor_widths, spaces.action_size).to(device)
             self.critic = _network(spaces.observation_size, settings.critic_widths, 1).to(device)
@@ -114,83 +173,103 @@ class Ppo(BaseLearner):
         )
         saved = ("actor", "averaged_actor", "critic", "spread", "optimiser")
         self.parts |= {name: getattr(self, name) for name in saved}
+        self.gaussian = Gaussian(spaces.actor_size, self.normaliser, self.actor, self.spread, self.symmetry)
         self._loss = Accelerated(self.loss, device, settings.precision)
 
-    def log_std(self) -> Tensor:
-        log_std: Tensor = self.spread[0].clamp(-5, 1)
-        return (log_std + self.symmetry.swapped(log_std)) / 2 if self.symmetry else log_std
+    def iterate(self, collector: Collector) -> None:
+        pending, log_probability = self.start_rollout(collector)
+        rollout, first = pending(), not self.ticks
+        # Samples keep the normaliser that they were drawn under. The first actor ignores its input.
+        if first:
+            self.observe(rollout)
+        self.learn(self.samples(rollout, log_probability))
+        if not first:
+            self.observe(rollout)
 
-    def mean_action(self, observation: Tensor) -> Tensor:
-        """Symmetric by construction, so that a sample's mirror image is as much on-policy as it is."""
-        means: Tensor = self.actor(self.with_mirrored_observations(observation[:, : self.spaces.actor_size]))
-        if not self.symmetry:
-            return means
-        direct, reflected = means.chunk(2)
-        return (direct + self.symmetry.action(reflected)) / 2
+    @torch.no_grad()
+    def start_rollout(self, collector: Collector) -> tuple[Callable[[], Rollout], Tensor]:
+        """The rollout to come, and the log-probabilities of its actions."""
+        noise = self.random.normal(self.settings.horizon, self.num_envs, self.spaces.action_size)
+        log_probability = gaussian_log_density(noise, self.gaussian.log_std()).sum(2)
+        return start_rollout(collector, self.gaussian, noise), log_probability
 
-    def iterate(self, env: Environment) -> None:
-        settings, iteration = self.settings, self.steps // (self.num_envs * self.settings.horizon)
-        if not iteration:
-            self.normaliser.update(self.with_mirrored_observations(env.observation.to(self.device)))
-        samples, seen = self.collect(env)
-        count = len(samples.weight)
+    @torch.no_grad()
+    def samples(self, rollout: Rollout, log_probability: Tensor) -> Samples:
+        """With their mirror images, which are exactly as likely."""
+        settings, shape = self.settings, rollout.reward.shape
+        seen, action = rollout.observation.flatten(0, 1), rollout.action.flatten(0, 1)
+        observation = self.normaliser(self.with_mirrored_observations(seen))
+        unmirrored, final = observation[: len(seen)], self.normaliser(rollout.final_observation.flatten(0, 1))
+        behaviour = log_probability.flatten()
+        current = self.current_log_probability(unmirrored, action, behaviour)
+        importance = (current - behaviour).clamp(max=0).exp()
+        value, next_value = (self._values(each).view(shape) for each in (unmirrored, final))
+        # A step that blew up has no error of its own, so the steps before it bootstrap as from a time-out.
+        reward, ended = rollout.reward.where(rollout.valid, value), rollout.terminated
+        trace = (settings.gamma, settings.gae_lambda, importance.view(shape))
+        advantage = advantages(reward, value, next_value, ended, ended | rollout.truncated, *trace).flatten()
+        weight = rollout.valid.flatten().float()
+        scalars = (behaviour, current, _standardised(advantage, weight), advantage + value.flatten(), weight)
+        return Samples(
+            observation, self.with_mirrored_actions(action), *map(self.repeated_for_mirror, scalars)
+        )
+
+    def _values(self, observation: Tensor) -> Tensor:
+        with autocast(self.device, self.settings.precision):
+            return torch.cat([self.critic(rows) for rows in observation.split(self._slice_size)])
+
+    def current_log_probability(self, observation: Tensor, action: Tensor, behaviour: Tensor) -> Tensor:
+        """Under the policy as it is before the update, which here is the one that collected."""
+        return behaviour
+
+    def learn(self, samples: Samples) -> None:
+        settings, iteration = self.settings, self.ticks // self.settings.horizon
+        count, compiled = len(samples.weight), 0 <= settings.compile_after <= iteration
         size = min(settings.minibatch_size, count)
         for _ in range(settings.epochs):
             # Each pass takes a fresh choice among the samples and their mirror images.
-            order = self.random.permutation(count)[: max(1, len(seen) // size) * size]
-            divergences = []
-            for rows in order.split(size):
-                minibatch = (part.index_select(0, rows) for part in samples)
-                loss, divergence = self._loss(*minibatch, compiled=0 <= settings.compile_after <= iteration)
-                self.optimiser.step(loss)
-                divergences.append(divergence)
-        self._adapt_rate(torch.stack(divergences).mean())
-        self.normaliser.update(self.with_mirrored_observations(seen))
+            order = self.random.permutation(count)[: max(1, self.num_envs * settings.horizon // size) * size]
+            figures = [self._descend(samples, rows, compiled) for rows in order.split(size)]
+        loss, divergence = torch.stack(figures).mean(0)
+        self._adapt_rate(team.average(divergence))
         move_towards(self.averaged_actor, self.actor, max(settings.averaging, 5 / (5 + iteration)))
-        self.note(loss=loss, std=self.log_std().exp().mean(), rate=self.optimiser.rate)
-        self.steps += len(seen)
+        self.note(loss=loss, std=self.gaussian.log_std().exp().mean(), rate=self.optimiser.rate)
 
-    @torch.no_grad()
-    def collect(self, env: Environment) -> tuple[Samples, Tensor]:
-        """One rollout with its mirror image, and its raw observations."""
-        settings, std, ticks = self.settings, self.log_std().exp(), []
-        with torch_threads(1):  # torch's idle threads spin, on the cores that physics needs
-            for _ in range(settings.horizon):
-                observation = env.observation.to(self.device)
-                mean = self.mean_action(self.normaliser(observation))
-                action = mean + std * self.random.normal(*mean.shape)
-                ticks.append((observation, action, *self.step_env(env, action)[1:]))
-        seen, action, reward, terminated, truncated, final, valid = map(torch.stack, zip(*ticks, strict=True))
-        value, next_value = (self.critic(self.normaliser(each))[..., 0] for each in (seen, final))
-        # A step that blew up has no error of its own, so the steps before it bootstrap as from a time-out.
-        reward, done = reward.where(valid, value), terminated | truncated
-        advantage = advantages(
-            reward, value, next_value, terminated, done, settings.gamma, settings.gae_lambda
-        )
-        seen, advantage, weight = seen.flatten(0, 1), advantage.flatten(), valid.flatten().float()
-        scalars = (_standardised(advantage, weight), advantage + value.flatten(), weight)
-        observation = self.normaliser(self.with_mirrored_observations(seen))
-        action = self.with_mirrored_actions(action.flatten(0, 1))
-        log_probability = self.log_probability(observation, action)
-        return Samples(observation, action, log_probability, *map(self.repeated_for_mirror, scalars)), seen
+    def _descend(self, samples: Samples, rows: Tensor, compiled: bool) -> Tensor:
+        """One step on these rows. Returns their loss and divergence."""
+        gradient, figures = samples.weight.new_zeros(()), samples.weight.new_zeros(2)
+        for part in rows.split(self._slice_size):
+            loss, divergence = self._loss(
+                *(each.index_select(0, part) for each in samples), compiled=compiled
+            )
+            share = len(part) / len(rows)
+            gradient = gradient + self.optimiser.gradient(loss * share)
+            figures += share * torch.stack([loss.detach(), divergence])
+        self.optimiser.apply(gradient)
+        return figures
 
     def log_probability(self, observation: Tensor, action: Tensor) -> Tensor:
-        log_std, mean = self.log_std(), self.mean_action(observation)
+        log_std, mean = self.gaussian.log_std(), self.gaussian.mean(observation)
         return gaussian_log_density((action - mean) * (-log_std).exp(), log_std).sum(1)
 
     def loss(self, *minibatch: Tensor) -> tuple[Tensor, Tensor]:
-        """The loss, and an estimate of the divergence from the policy that collected."""
+        """The loss, and an estimate of the divergence from the policy before the update."""
         samples, settings = Samples(*minibatch), self.settings
-        log_ratio = self.log_probability(samples.observation, samples.action) - samples.log_probability
-        ratio = log_ratio.clamp(max=10).exp()
+        new = self.log_probability(samples.observation, samples.action)
+        # APPO's min(1, behaviour / current) × new / behaviour, which is PPO's ratio where the two are equal.
+        ratio = (new - torch.maximum(samples.behaviour, samples.current)).clamp(max=10).exp()
         clipped = ratio.clamp(1 - settings.clip, 1 + settings.clip)
         gain = torch.minimum(ratio * samples.advantage, clipped * samples.advantage)
         value_error = (self.critic(samples.observation)[:, 0] - samples.value_target).square()
-        loss = (samples.weight * (value_error - gain)).mean() - settings.entropy_weight * self.log_std().sum()
-        return loss, (samples.weight * (ratio - 1 - log_ratio)).mean().detach()
+        bonus = settings.entropy_weight * self.gaussian.log_std().sum()
+        loss = (samples.weight * (value_error - gain)).mean() - bonus
+        change = (new.detach() - samples.current).clamp(max=10)
+        return loss, (samples.weight * (change.exp() - 1 - change)).mean()
 
     def _adapt_rate(self, divergence: Tensor) -> None:
-        factor = (self.settings.target_kl / divergence).sqrt().nan_to_num(1.0).clamp(1 / 1.5, 1.5)
+        settings, progress = self.settings, min(1.0, self.steps / self.settings.steps)
+        target = settings.target_kl + progress * (settings.final_kl - settings.target_kl)
+        factor = (target / divergence).sqrt().nan_to_num(1.0).clamp(1 / 1.5, 1.5)
         self.optimiser.rate.mul_(factor).clamp_(1e-5, 1e-2)
         self.note(divergence=divergence)
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Protocol
 import torch
 from torch import Tensor, nn
 
+from twinstep.learn.collector import Collector
 from twinstep.mirror import Mirror
 
 
@@ -45,9 +46,9 @@ class Environment(Protocol):
 
 class Learner(Protocol):
     steps: int
-    """Transitions collected so far, over all worlds."""
+    """Transitions collected so far, over all worlds and ranks."""
 
-    def iterate(self, env: Environment) -> None:
+    def iterate(self, collector: Collector) -> None:
         """Collect and learn a little. Between calls the learner is whole, and can be saved."""
 
     def policy(self) -> nn.Module:

@@ -47,7 +47,13 @@ class Replay:
             row.reward.add_(running * row.discount * step.reward)
             row.discount.mul_(discount.where(running, 1))
         scalars = torch.stack([step.reward, discount, step.valid], 1)
-        parts = [observation, action.where(step.valid[:, None], 0), step.final_observation, scalars]
+        valid = step.valid[:, None]  # garbage has no weight, but would still reach batch statistics
+        parts = [
+            observation,
+            action.where(valid, 0),
+            step.final_observation.where(valid, observation),
+            scalars,
+        ]
         torch.cat(parts, 1, out=self._rows[self.added % len(self._rows)])
         self._open[self.added % self._n_step].fill_(True)
         self._open &= ~(step.terminated | step.truncated)

@@ -13,6 +13,7 @@ from tensordict import TensorDict
 from torch import Tensor, nn
 
 from twinstep.learn.base import seeded_initialisation
+from twinstep.learn.collector import Collector
 from twinstep.learn.protocol import Environment, Spaces
 from twinstep.learn.rsl_settings import RslPpoSettings
 from twinstep.randomness import derive_seed
@@ -73,8 +74,8 @@ class RslPpo:
         self._losses: dict[str, float] = {}
         self._runner.iteration_callbacks.append(lambda runner, count, losses, _: self._losses.update(losses))
 
-    def iterate(self, env: Environment) -> None:
-        self._runner.env = RslVecEnv(env)
+    def iterate(self, collector: Collector) -> None:
+        self._runner.env = RslVecEnv(collector.env)
         with self._own_random_stream():
             self._runner.learn(1)
         self.steps += self._steps_per_iteration

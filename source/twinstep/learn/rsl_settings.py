@@ -33,6 +33,9 @@ class RslPpoSettings:
     def default_steps(self, num_envs: int) -> int:
         return self.steps
 
+    def rows_per_update(self, num_envs: int) -> int:
+        return num_envs * self.horizon // self.minibatches
+
     def memory(self, spaces: Spaces, num_envs: int) -> int:
         count = num_envs * self.horizon
         return 24 * count * spaces.observation_size + 2 * network_memory(

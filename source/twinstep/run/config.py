@@ -13,14 +13,15 @@ from twinstep import settings
 from twinstep.env.registry import is_file, load_task
 from twinstep.env.task import Task
 from twinstep.errors import TwinstepError, require, unknown
+from twinstep.learn import team
 from twinstep.learn.acceleration import best_precision
 from twinstep.learn.algorithms import Settings, find_algorithm
 from twinstep.machine import available_cores
 from twinstep.motion.files import motions_from_record, motions_to_record
 from twinstep.robot.files import robot_from_record, robot_to_record
-from twinstep.run.resources import choose_devices
+from twinstep.run.migration import FORMAT
+from twinstep.run.resources import choose_devices, own_device, parse_device
 
-FORMAT = 1
 UNREGISTERED = "custom"
 MAX_WORLDS = 1 << 24
 
@@ -33,6 +34,7 @@ class RunConfig:
     sim: str
     device: str
     num_envs: int
+    """Of each rank, as are the threads."""
     seed: int
     threads: int
     steps: int | None
@@ -42,6 +44,11 @@ class RunConfig:
     robot: dict[str, Any]
     versions: dict[str, str]
     motions: tuple[tuple[str, str], ...] = ()
+    sim_device: str | None = None
+    """The backend's own choice if not given."""
+    overlap: bool = True
+    checkpoint_seconds: float = 30.0
+    kept_checkpoints: int = 3
     format: int = FORMAT
 
     def __post_init__(self) -> None:
@@ -54,6 +61,17 @@ class RunConfig:
         require((self.steps is None) != (self.minutes is None), "Give --minutes or --steps, not both.")
         require(self.steps is None or self.steps >= 1, "--steps must be at least 1.")
         require(self.minutes is None or 0 < self.minutes < 1e9, "--minutes must be a number above 0.")
+        require(0 <= self.checkpoint_seconds < 1e9, "--checkpoint-seconds must be a number from 0 up.")
+        require(self.kept_checkpoints >= 2, "--kept-checkpoints must be at least 2, in case one is damaged.")
+        require(team.size() == 1 or self.algo != "rsl-ppo", "rsl-ppo runs on one rank only. Use --algo ppo.")
+
+    def devices(self) -> tuple[torch.device, torch.device]:
+        """This rank's, for the learner and for the simulator."""
+        learner = own_device(choose_devices(self.sim, self.device)[1])
+        wanted = own_device(parse_device(self.sim_device)) if self.sim_device else learner
+        actual = wanted if self.sim == "warp" and wanted.type == "cuda" else torch.device("cpu")
+        require(not self.sim_device or actual == wanted, f"The {self.sim} simulator cannot run on {wanted}.")
+        return learner, actual
 
     def learner_settings(self) -> Settings:
         return _apply(_defaults(self.algo, self.size)[1], self.settings, "learner.")
@@ -87,8 +105,9 @@ def plan_run(
     steps: int | None = None,
     minutes: float | None = None,
     changes: Mapping[str, object] = MappingProxyType({}),
+    **as_given: Any,
 ) -> tuple[RunConfig, Task]:
-    """Fill in what the user left open."""
+    """Fill in what the user left open. `as_given` holds fields of `RunConfig` that need no thought."""
     for key in changes:
         require(
             key.startswith(("task.", "learner.")), f"The setting {key!r} must start with task. or learner."
@@ -102,7 +121,7 @@ def plan_run(
     worlds = worlds if num_envs is None else num_envs
     learner = _fit_learner(learner, task, learner_device, tuning, changes)
     if steps is None and minutes is None:
-        steps = learner.default_steps(worlds)
+        steps = learner.default_steps(worlds * team.size())
     config = RunConfig(
         task=name,
         algo=algo,
@@ -111,13 +130,14 @@ def plan_run(
         device=str(learner_device),
         num_envs=worlds,
         seed=seed,
-        threads=available_cores() if threads is None else threads,
+        threads=max(1, available_cores() // team.local_size()) if threads is None else threads,
         steps=steps,
         minutes=minutes,
         settings=settings.flatten(task, "task.") | settings.flatten(learner, "learner."),
         robot=robot_to_record(task.robot),
         motions=motions_to_record(task.motions),
         versions={package: metadata.version(package) for package in ("twinstep", "torch", "mujoco")},
+        **as_given,
     )
     return config, task
 

@@ -15,9 +15,9 @@ import torch
 from twinstep.errors import TwinstepError, require
 from twinstep.files import PARTIAL, WriteError, replacing, write_whole
 from twinstep.records import read_record
-from twinstep.run.config import FORMAT, RunConfig
+from twinstep.run.config import RunConfig
+from twinstep.run.migration import FORMAT, current_checkpoint, current_config, require_readable
 
-KEPT_CHECKPOINTS = 3
 log = logging.getLogger(__name__)
 
 
@@ -62,14 +62,14 @@ class RunFolder:
         try:
             require(self.config_file.stat().st_size < 1 << 28, "It is over 256 MB.")
             stored = json.loads(self.config_file.read_bytes())
-            _require_format(stored)
-            return read_record(RunConfig, stored)
+            require_readable(stored)
+            return read_record(RunConfig, current_config(stored))
         except (OSError, ValueError, RecursionError, TwinstepError) as error:
             raise TwinstepError(f"Cannot use {self.config_file}: {error}") from error
 
-    def save_checkpoint(self, steps: int, state: dict[str, Any]) -> None:
+    def save_checkpoint(self, steps: int, state: dict[str, Any], kept: int) -> None:
         _save(self.checkpoints / f"step-{steps:012d}.pt", state)
-        for old in self.checkpoint_files()[KEPT_CHECKPOINTS:]:
+        for old in self.checkpoint_files()[kept:]:
             old.unlink()
 
     def load_checkpoint(self, *, tidy: bool = False) -> dict[str, Any]:
@@ -78,7 +78,7 @@ class RunFolder:
         require(files, f"{self.path} has no checkpoint. Start the run again in a new folder.")
         for position, file in enumerate(files):
             try:
-                state = _load(file)
+                state = read_checkpoint(file)
             except DamagedError:
                 continue
             for damaged in files[:position]:
@@ -106,6 +106,13 @@ class RunFolder:
         return sorted(self.checkpoints.glob("step-*.pt"), reverse=True)
 
 
+def read_checkpoint(path: Path) -> dict[str, Any]:
+    try:
+        return current_checkpoint(_load(path))
+    except (KeyError, TypeError, ZeroDivisionError) as error:
+        raise DamagedError(f"{path} is damaged.") from error
+
+
 def _lock(folder: Path, stack: contextlib.ExitStack) -> None:
     import fcntl
     import os
@@ -118,14 +125,6 @@ def _lock(folder: Path, stack: contextlib.ExitStack) -> None:
         raise
     except OSError:
         log.debug("This file system has no locks, as is common on clusters.")
-
-
-def _require_format(stored: object) -> None:
-    version = stored.get("format") if isinstance(stored, dict) else None
-    require(version is not None, "twinstep did not write it.")
-    require(
-        version == FORMAT, f"It has format {version!r}, and this twinstep reads {FORMAT}. Upgrade twinstep."
-    )
 
 
 def _save(path: Path, state: dict[str, Any]) -> None:
@@ -147,7 +146,7 @@ def _load(path: Path) -> dict[str, Any]:
     except Exception as error:
         raise DamagedError(f"{path} is damaged.") from error
     try:
-        _require_format(state)
+        require_readable(state)
     except TwinstepError as error:
         raise TwinstepError(f"Cannot use {path}: {error}") from error
     return state  # type: ignore[no-any-return]

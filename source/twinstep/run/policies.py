@@ -20,7 +20,7 @@ from twinstep.motion.files import motions_from_record
 from twinstep.robot import Robot, load_robot
 from twinstep.robot.files import robot_from_record
 from twinstep.run.config import UNREGISTERED, RunConfig
-from twinstep.run.folder import RunFolder
+from twinstep.run.folder import RunFolder, read_checkpoint
 from twinstep_deploy import PolicyFile
 
 
@@ -41,15 +41,17 @@ def load_policy(source: str | Path) -> PolicyFile:
 
 
 def export_policy(source: str | Path, out: str | Path, *, task: str | Task | None = None) -> Path:
-    """Write the policy of a run's newest checkpoint, or a shipped policy, to `out`."""
-    out, folder = Path(out), RunFolder(Path(source))
+    """Write the policy of a run's newest checkpoint, of one checkpoint file, or a shipped policy, to `out`."""
+    out, path = Path(out), Path(source)
+    checkpoint = path if path.suffix == ".pt" and path.is_file() else None
+    folder = RunFolder(path.absolute().parent.parent if checkpoint else path)
     require(out.suffix == ".onnx", f"A policy file's name ends in .onnx, unlike {out.name!r}.")
-    if not _is_run(folder.path) or not folder.config_file.exists():
+    if not checkpoint and not folder.config_file.is_file():
         write_whole(out, load_policy(source).path.read_bytes())
         return out
     config = folder.read_config()
     built = config.rebuild_task(task)
-    state = folder.load_checkpoint()
+    state = read_checkpoint(checkpoint) if checkpoint else folder.load_checkpoint()
     spaces = Env(built, 1, threads=1).spaces
     learner = find_algorithm(config.algo).make(config.learner_settings(), spaces, 1, torch.device("cpu"), 0)
     try:

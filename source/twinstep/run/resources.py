@@ -3,34 +3,55 @@
 import torch
 
 from twinstep.errors import TwinstepError, require, unknown
+from twinstep.learn import team
 from twinstep.machine import available_memory
 from twinstep.sim import BACKENDS, Scene
 
+_LARGE_UPDATE = 4096  # rows
+
 
 def choose_devices(sim: str | None, device: str | None) -> tuple[str, torch.device]:
-    """The backend and the learner's device. `warp` runs on that device too."""
+    """The backend and the learner's device."""
     if sim is not None and sim not in BACKENDS:
         raise unknown("simulator", sim, BACKENDS)
-    try:
-        chosen = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
-    except RuntimeError as error:
-        raise TwinstepError(f"Unknown device {device!r:.60}. Use cpu, cuda or cuda:N.") from error
-    require(chosen.type in ("cpu", "cuda"), f"Learners do not run on {chosen.type}. Use cpu, cuda or cuda:N.")
-    if chosen.type == "cpu":
-        return sim or "cpu", torch.device("cpu")
-    present = (chosen.index or 0) < torch.cuda.device_count()
-    require(present, f"torch finds no {chosen} device. Use --device cpu, or see `twinstep doctor`.")
+    chosen = parse_device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
     # AMD's GPUs also answer to "cuda" in torch, but Warp cannot use them.
-    return sim or ("cpu" if torch.version.hip else "warp"), torch.device("cuda", chosen.index or 0)
+    return sim or ("warp" if chosen.type == "cuda" and not torch.version.hip else "cpu"), chosen
 
 
-def share_cores(cores: int, device: torch.device, overlaps: bool) -> tuple[int, int]:
-    """Threads for physics and for torch. Small networks gain nothing from more than a few."""
+def parse_device(name: str) -> torch.device:
+    choices = "Use cpu, cuda, cuda:N, mps or xpu."
+    try:
+        device = torch.device(name)
+    except RuntimeError as error:
+        raise TwinstepError(f"Unknown device {name!r:.60}. {choices}") from error
+    require(
+        device.type in ("cpu", "cuda", "mps", "xpu"), f"twinstep does not run on {device.type}. {choices}"
+    )
+    if device.type == "cpu":
+        return torch.device("cpu")
+    present = (device.index or 0) < torch.get_device_module(device).device_count()
+    require(present, f"torch finds no {device} device. Use --device cpu, or see `twinstep doctor`.")
+    return torch.device(device.type, device.index or 0)
+
+
+def own_device(device: torch.device) -> torch.device:
+    """The ranks on one computer take a GPU each."""
+    if device.type == "cpu" or team.size() == 1:
+        return device
+    require(device.type == "cuda", f"Several ranks can learn on cpu or cuda, but not on {device.type}.")
+    return parse_device(f"cuda:{team.local_rank()}")
+
+
+def share_cores(cores: int, device: torch.device, overlapped: bool, update_rows: int) -> tuple[int, int]:
+    """Threads for physics and for torch."""
     if device.type != "cpu":
         return cores, 1
-    # Never all the cores: torch's threads spin on each other, and crawl if one has to share its core.
+    # torch's threads spin on each other. On small updates they crawl if one has to share its core.
     learner = max(1, min(cores // 2, 8))
-    return (max(1, cores - learner) if overlaps else cores), learner
+    if overlapped:
+        return max(1, cores - learner), learner
+    return cores, min(cores, 16) if update_rows >= _LARGE_UPDATE else learner
 
 
 def world_memory(scene: Scene, sim: str) -> int:
@@ -40,10 +61,14 @@ def world_memory(scene: Scene, sim: str) -> int:
     return int(400 * (model.nv + model.nbody) + solver)
 
 
-def require_memory(needs: list[tuple[torch.device, int]]) -> None:
+def require_memory(needs: list[tuple[torch.device, int]], host_shares: int = 1) -> None:
+    """`host_shares` is how many processes with these needs share the computer's memory."""
     for device in {device for device, _ in needs}:
         needed = sum(size for where, size in needs if where == device)
-        free = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else available_memory()
+        if device.type in ("cuda", "xpu"):
+            free = torch.get_device_module(device).mem_get_info(device)[0]
+        else:
+            free = available_memory() // host_shares
         require(
             needed <= free,
             f"This needs about {needed / 2**30:,.1f} GB of memory on {device}, and {free / 2**30:.1f} GB "

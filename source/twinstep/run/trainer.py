@@ -1,26 +1,34 @@
-"""The training loop: iterate, log and checkpoint until the budget is spent or a stop is asked for."""
+"""The training loop: iterate, log and checkpoint until the budget is spent or a stop is asked for.
 
+Every rank of a distributed run goes through it in step, and rank 0 alone touches the run's folder.
+"""
+
+import itertools
 import logging
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from operator import methodcaller
+from typing import Any
 
 import torch
 
-from twinstep.env.environment import Env
 from twinstep.env.task import Task
 from twinstep.errors import TwinstepError
 from twinstep.files import WriteError
+from twinstep.learn import team
 from twinstep.learn.algorithms import find_algorithm
+from twinstep.learn.collector import Collector
 from twinstep.run.config import RunConfig
 from twinstep.run.folder import RunFolder
 from twinstep.run.interrupts import StopRequest
 from twinstep.run.metrics import MetricsLog, Row
-from twinstep.run.resources import require_memory, share_cores, world_memory
-from twinstep.sim.agreement import require_agreement
+from twinstep.run.resources import share_cores
+from twinstep.run.worlds import collector_kind, start_worlds
 
-CHECKPOINT_SECONDS = 30.0
 LOG_SECONDS = 2.0
+SHARE_CURRICULA_EVERY = 4
+_COUNTS = ("non_finite_worlds", "overflow/")
 _ALARMS = {
     "non_finite_worlds": "A world's state or reward turned non-finite. It was reset, and its step left out.",
     "overflow/": "The simulator ran out of room and dropped contacts.",
@@ -38,42 +46,42 @@ class Progress:
 
 
 class Trainer:
+    """Close it, since its environment may run in another process."""
+
     def __init__(self, config: RunConfig, task: Task) -> None:
-        self.config, self.seconds = config, 0.0
-        algorithm, settings = find_algorithm(config.algo), config.learner_settings()
-        device = torch.device(config.device)
-        sim_device = device if config.sim == "warp" else torch.device("cpu")
-        physics_threads, self.torch_threads = share_cores(config.threads, device, algorithm.overlaps)
-        sample = Env(task, 4, seed=config.seed, threads=1)
-        sample.step(torch.zeros(4, sample.spaces.action_size))  # a faulty term shows before a folder is made
-        worlds = world_memory(sample.scene, config.sim) * config.num_envs
-        require_memory([(sim_device, worlds), (device, settings.memory(sample.spaces, config.num_envs))])
-        if sim_device.type == "cuda":
-            require_agreement(config.sim, sample.scene, sample.variation, sim_device)
-        self.env = Env(
-            task,
-            config.num_envs,
-            sim=config.sim,
-            device=sim_device,
-            seed=config.seed,
-            threads=physics_threads,
-        )
-        self.learner = algorithm.make(settings, self.env.spaces, config.num_envs, device, config.seed)
+        self.config, self.task, self.seconds, self.stopped = config, task, 0.0, False
+        settings, device = config.learner_settings(), config.devices()[0]
+        overlapped, rows = collector_kind(config) is not Collector, settings.rows_per_update(config.num_envs)
+        physics_threads, self.torch_threads = share_cores(config.threads, device, overlapped, rows)
+        self.collector, spaces = start_worlds(config, task, physics_threads)
+        try:
+            self.learner = find_algorithm(config.algo).make(
+                settings, spaces, config.num_envs, device, config.seed
+            )
+        except BaseException:
+            self.close()
+            raise
+        self._env_states: list[dict[str, Any]] = []
         self._raised: set[str] = set()
 
+    def close(self) -> None:
+        self.collector.close()
+
     def restore(self, folder: RunFolder) -> None:
-        state = folder.load_checkpoint(tidy=True)
+        state = team.from_leader(lambda: folder.load_checkpoint(tidy=True))
         try:
-            self.env.load_state_dict(state["env"])
+            envs = [state["env"], *state["other_envs"]]
+            if team.rank() < len(envs):  # a rank that is new to the run starts fresh worlds
+                self._ask_env("load_state_dict", envs[team.rank()])
             self.learner.load_state_dict(state["learner"])
             self.seconds = state["seconds"]
         except (KeyError, RuntimeError, ValueError) as error:
             raise TwinstepError(
                 f"The checkpoint in {folder.path} does not fit its task. Has that changed?"
             ) from error
-        if experience := folder.load_replay(self.learner.steps):
+        if team.size() == 1 and (experience := folder.load_replay(self.learner.steps)):
             self.learner.load_experience(experience)
-        elif self.learner.steps and self.learner.experience() is not None:
+        elif self.learner.steps and self.learner.experience() is not None and not team.rank():
             log.info(
                 "The replay was not saved at this checkpoint, so it is refilled before learning goes on."
             )
@@ -85,44 +93,100 @@ class Trainer:
         return self.seconds / (60 * self.config.minutes)
 
     def run(self, folder: RunFolder, stop: StopRequest, on_progress: Callable[[Progress], None]) -> list[Row]:
-        metrics = MetricsLog(folder.path, self.learner.steps)
+        """Returns the run's metrics, on rank 0."""
+        metrics = None if team.rank() else MetricsLog(folder.path, self.learner.steps)
+
+        def report(progress: Progress) -> None:
+            if metrics:
+                self._raise_alarms(progress.figures)
+                metrics.add(progress.figures)
+                on_progress(progress)
+
         self._save(folder)
-        began = saved = logged = time.monotonic()
-        origin, first_share, logged_steps = began - self.seconds, self.share_done(), self.learner.steps
-        while not stop and self.share_done() < 1:
-            self.learner.iterate(self.env)
-            now = time.monotonic()
-            self.seconds = now - origin
+        try:
+            self._loop(folder, stop, report)
+        except WriteError:
+            raise
+        except Exception as error:
+            advice = f"{self._rescue(folder)} Continue with: twinstep train --resume {folder.path}"
+            if isinstance(error, TwinstepError):
+                raise TwinstepError(f"{error} {advice}") from error
+            error.add_note(advice)
+            raise
+        self._save(folder)
+        return metrics.rows if metrics else []
+
+    def _loop(self, folder: RunFolder, stop: StopRequest, report: Callable[[Progress], None]) -> None:
+        began = saved = logged = self.seconds
+        origin, first_share, logged_steps = time.monotonic() - began, self.share_done(), self.learner.steps
+        for iteration in itertools.count(1):
+            if self.stopped or self.share_done() >= 1:
+                break
+            self.learner.iterate(self.collector)
+            if team.size() > 1 and iteration % SHARE_CURRICULA_EVERY == 0:
+                self._ask_env("set_curricula", [team.average(each) for each in self._ask_env("curricula")])
+            # Ranks must log, save and stop together, so they agree on the time and on the request.
+            own = torch.tensor([time.monotonic() - origin, bool(stop)], dtype=torch.float64)
+            now, asked = team.average(own).tolist()
+            self.seconds, self.stopped = now, asked > 0
             share = min(1.0, self.share_done())
-            if now - logged >= LOG_SECONDS or stop or share == 1:
+            if now - logged >= LOG_SECONDS or self.stopped or share == 1:
                 figures = self._take_figures((self.learner.steps - logged_steps) / (now - logged))
-                metrics.add(figures)
-                on_progress(Progress(share, (now - began) * (1 - share) / (share - first_share), figures))
+                report(Progress(share, (now - began) * (1 - share) / (share - first_share), figures))
                 logged, logged_steps = now, self.learner.steps
-            if now - saved >= CHECKPOINT_SECONDS:
+                self.stopped |= team.size() == 1 and bool(stop)  # `report` may have asked
+            if now - saved >= self.config.checkpoint_seconds:
                 self._save(folder)
                 saved = now
-        self._save(folder)
-        return metrics.rows
 
     def save_experience(self, folder: RunFolder) -> None:
-        if experience := self.learner.experience():
+        # Each rank has its own, and together they are too large to gather.
+        if team.size() == 1 and (experience := self.learner.experience()):
             try:
                 folder.save_replay(self.learner.steps, experience)
             except WriteError as error:
                 log.warning("%s A resumed run will refill its replay instead.", error)
 
+    def _ask_env(self, method: str, *arguments: Any) -> Any:
+        return self.collector.run(methodcaller(method, *arguments))
+
     def _save(self, folder: RunFolder) -> None:
-        state = {"seconds": self.seconds, "env": self.env.state_dict(), "learner": self.learner.state_dict()}
-        folder.save_checkpoint(self.learner.steps, state)
+        self._env_states = team.gather(_on_host(self._ask_env("state_dict")))
+        self._write_checkpoint(folder)
+
+    def _write_checkpoint(self, folder: RunFolder) -> None:
+        if not team.rank():
+            envs = {"env": self._env_states[0], "other_envs": self._env_states[1:]}
+            state = {"seconds": self.seconds, "learner": self.learner.state_dict()} | envs
+            folder.save_checkpoint(self.learner.steps, state, self.config.kept_checkpoints)
+
+    def _rescue(self, folder: RunFolder) -> str:
+        """Save the learner as it stands, with the worlds as they were at the last checkpoint."""
+        try:
+            self._write_checkpoint(folder)
+        except Exception:  # the failure may have taken the device with it
+            return "The last checkpoint is whole."
+        return "Rank 0 has the checkpoints." if team.rank() else f"Saved at {self.learner.steps:,} steps."
 
     def _take_figures(self, rate: float) -> Row:
         figures = {"steps": self.learner.steps, "seconds": self.seconds, "steps_per_s": rate}
-        figures |= self.env.take_statistics() | self.learner.take_statistics()
+        rows = team.gather(self._ask_env("take_statistics"))
+        for name in dict.fromkeys(itertools.chain(*rows)):
+            values = [row[name] for row in rows if name in row]
+            figures[name] = sum(values) / (1 if name.startswith(_COUNTS) else len(values))
+        return figures | self.learner.take_statistics()
+
+    def _raise_alarms(self, figures: Row) -> None:
         for prefix, message in _ALARMS.items():
             if prefix not in self._raised and any(
                 x for name, x in figures.items() if name.startswith(prefix)
             ):
                 self._raised.add(prefix)
                 log.warning("%s The metrics count it under %s.", message, prefix.rstrip("/"))
-        return figures
+
+
+def _on_host(state: Any) -> Any:
+    """A tensor that reached another rank on its own GPU would open that GPU there."""
+    if isinstance(state, dict):
+        return {name: _on_host(value) for name, value in state.items()}
+    return state.cpu() if isinstance(state, torch.Tensor) else state

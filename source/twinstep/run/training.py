@@ -1,5 +1,6 @@
 """Starting and resuming a run, from the user's choices to the files that it leaves."""
 
+import contextlib
 import dataclasses
 import logging
 import time
@@ -13,6 +14,7 @@ from twinstep.env.registry import is_file, load_task
 from twinstep.env.task import Task
 from twinstep.errors import TwinstepError, require
 from twinstep.files import WriteError, write_whole
+from twinstep.learn import team
 from twinstep.learn.acceleration import torch_threads
 from twinstep.motion import load_motions
 from twinstep.robot import Robot, load_robot
@@ -22,7 +24,6 @@ from twinstep.run.folder import RunFolder
 from twinstep.run.interrupts import StopRequest, stop_requests
 from twinstep.run.metrics import read_metrics
 from twinstep.run.policies import write_run_policy
-from twinstep.run.resources import choose_devices
 from twinstep.run.trainer import Progress, Trainer
 from twinstep.view.report import render_report
 
@@ -47,6 +48,7 @@ def train(
     algo: str = "fastsac",
     sim: str | None = None,
     device: str | None = None,
+    sim_device: str | None = None,
     size: str | None = None,
     num_envs: int | None = None,
     minutes: float | None = None,
@@ -57,6 +59,9 @@ def train(
     motion: str | Path | None = None,
     settings: Mapping[str, object] | None = None,
     out: str | Path | None = None,
+    overlap: bool = True,
+    checkpoint_seconds: float = 30.0,
+    kept_checkpoints: int = 3,
     video: bool = True,
     on_progress: OnProgress | None = None,
 ) -> TrainResult:
@@ -68,27 +73,34 @@ def train(
         robot = load_robot(robot) if isinstance(robot, str | Path) else robot
         built = load_task(task, robot, load_motions(motion) if motion else ())
         name = Path(task).name if is_file(task) else task
-    folder = RunFolder(Path(out) if out is not None else _fresh_path(name))
-    folder.require_unused()
-    config, built = plan_run(
-        name,
-        built,
-        algo=algo,
-        size=size,
-        sim=sim,
-        device=device,
-        num_envs=num_envs,
-        seed=seed,
-        threads=threads,
-        steps=steps,
-        minutes=minutes,
-        changes=settings or {},
-    )
-    with stop_requests() as stop:
-        trainer = Trainer(config, built)
-        with folder.locked():
-            folder.require_unused()  # another run may have taken it while this one was being built
-            return _run(trainer, folder, stop, video, on_progress)
+    with team.joined(), contextlib.ExitStack() as stack:
+        folder = RunFolder(Path(out) if out is not None else team.from_leader(lambda: _fresh_path(name)))
+        if team.was_restarted() and team.from_leader(folder.config_file.exists):
+            return resume(folder.path, task=task, threads=threads, video=video, on_progress=on_progress)
+        team.from_leader(folder.require_unused)
+        config, built = plan_run(
+            name,
+            built,
+            algo=algo,
+            size=size,
+            sim=sim,
+            device=device,
+            num_envs=num_envs,
+            seed=seed,
+            threads=threads,
+            steps=steps,
+            minutes=minutes,
+            changes=settings or {},
+            sim_device=sim_device,
+            overlap=overlap,
+            checkpoint_seconds=float(checkpoint_seconds),
+            kept_checkpoints=kept_checkpoints,
+        )
+        stop = stack.enter_context(stop_requests())
+        trainer = stack.enter_context(contextlib.closing(Trainer(config, built)))
+        team.from_leader(lambda: stack.enter_context(folder.locked()))
+        team.from_leader(folder.require_unused)  # another run may have taken it while this one was built
+        return _run(trainer, folder, stop, video, on_progress)
 
 
 def resume(
@@ -103,17 +115,23 @@ def resume(
 ) -> TrainResult:
     """Continue a run from its last whole checkpoint. A new budget counts from the run's very start."""
     folder = RunFolder(Path(run))
-    config = with_budget(folder.read_config(), steps, minutes)
-    if threads is not None:
-        config = dataclasses.replace(config, threads=threads)
-    choose_devices(config.sim, config.device)
-    with folder.locked(), stop_requests() as stop:
-        trainer = Trainer(config, config.rebuild_task(task))
+
+    def tidy_and_find_checkpoint() -> bool:
         folder.remove_partial_files()
         # A run that died while writing its very first checkpoint has nothing to lose.
-        if any(folder.checkpoints.glob("step-*")) or read_metrics(folder.path):
+        return any(folder.checkpoints.glob("step-*")) or bool(read_metrics(folder.path))
+
+    with team.joined(), contextlib.ExitStack() as stack:
+        config = with_budget(team.from_leader(folder.read_config), steps, minutes)
+        if threads is not None:
+            config = dataclasses.replace(config, threads=threads)
+        stop = stack.enter_context(stop_requests())
+        # Before the lock, which a forked collector would otherwise hold too.
+        trainer = stack.enter_context(contextlib.closing(Trainer(config, config.rebuild_task(task))))
+        team.from_leader(lambda: stack.enter_context(folder.locked()))
+        if team.from_leader(tidy_and_find_checkpoint):
             trainer.restore(folder)
-        if trainer.share_done() >= 1:
+        if trainer.share_done() >= 1 and not team.rank():
             log.info("This run has spent its budget. To train on, give a larger --steps or --minutes.")
         return _run(trainer, folder, stop, video, on_progress)
 
@@ -121,25 +139,32 @@ def resume(
 def _run(
     trainer: Trainer, folder: RunFolder, stop: StopRequest, video: bool, on_progress: OnProgress | None
 ) -> TrainResult:
-    config, task, report = trainer.config, trainer.env.task, folder.path / "report.html"
-    folder.write_config(config)
-    log.info("%s", _announcement(config, folder.path))
+    config, report, clip = trainer.config, folder.path / "report.html", None
+    if not team.rank():
+        folder.write_config(config)
+        log.info("%s", _announcement(config, folder.path))
     try:
         with torch_threads(trainer.torch_threads):
             rows = trainer.run(folder, stop, on_progress or (lambda progress: None))
-        log.info("Saved at %s steps. Exporting the policy.", f"{trainer.learner.steps:,}")
-        trainer.save_experience(folder)
-        write_run_policy(config, task, trainer.learner, folder.policy_file)
-        finished = trainer.share_done() >= 1
-        # Whoever stops a run is waiting, and a scheduler's grace period is short.
-        clip = _try_filming(folder, task) if video and not stop else None
-        facts = {"steps": f"{trainer.learner.steps:,}", "minutes": f"{trainer.seconds / 60:.1f}"} | {
-            key: str(getattr(config, key)) for key in ("algo", "size", "sim", "device", "num_envs", "seed")
-        }
-        write_whole(report, render_report(config.task, facts, rows, config.settings, clip).encode())
+        trainer.close()
+        if not team.rank():
+            log.info("Saved at %s steps. Exporting the policy.", f"{trainer.learner.steps:,}")
+            trainer.save_experience(folder)
+            write_run_policy(config, trainer.task, trainer.learner, folder.policy_file)
+            # Whoever stops a run is waiting, and a scheduler's grace period is short.
+            clip = _try_filming(folder, trainer.task) if video and not (stop or trainer.stopped) else None
+            page = render_report(config.task, _facts(trainer), rows, config.settings, clip)
+            write_whole(report, page.encode())
     except WriteError as error:
         raise TwinstepError(f"{error} Make room, then run: twinstep train --resume {folder.path}") from error
+    finished = trainer.share_done() >= 1
     return TrainResult(folder.path, folder.policy_file, report, clip, trainer.learner.steps, finished)
+
+
+def _facts(trainer: Trainer) -> dict[str, str]:
+    chosen = ("algo", "size", "sim", "device", "num_envs", "seed")
+    facts = {"steps": f"{trainer.learner.steps:,}", "minutes": f"{trainer.seconds / 60:.1f}"}
+    return facts | {key: str(getattr(trainer.config, key)) for key in chosen} | {"ranks": str(team.size())}
 
 
 def _try_filming(folder: RunFolder, task: Task) -> Path | None:
@@ -151,12 +176,13 @@ def _try_filming(folder: RunFolder, task: Task) -> Path | None:
 
 
 def _announcement(config: RunConfig, path: Path) -> str:
-    physics = f"warp simulator on {config.device}" if config.sim == "warp" else "cpu simulator"
+    physics = "cpu simulator" if config.sim == "cpu" else f"{config.sim} simulator on {config.devices()[1]}"
+    ranks = f" on each of {team.size()} ranks" * (team.size() > 1)
     budget = f"{config.steps:,} steps" if config.steps else f"{config.minutes:g} minutes"
     why = "" if torch.cuda.is_available() else " (no CUDA device found)"
     return (
         f"Training {config.task} for {budget} into {path}\n"
-        f"{physics}{why}, {config.num_envs:,} worlds; {config.algo} with {config.size} settings "
+        f"{physics}{why}, {config.num_envs:,} worlds{ranks}; {config.algo} with {config.size} settings "
         f"on {config.device} in {config.settings.get('learner.precision', 'float32')}; {config.threads} threads"
     )
 

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from torch import Tensor
+
 from twinstep.env.environment import Env
 from twinstep.env.task import Event
 from twinstep.errors import require
@@ -23,6 +25,9 @@ class PenaltyRamp(Event):
     def before_physics(self, env: Env) -> None:
         skill = env.buffer("skill").lerp_(env.episode_steps * (env.dt / self.full_at_seconds), self.rate)
         env.penalty_scale.copy_(self.start + (1 - self.start) * skill.mean().clamp(max=1))
+
+    def curricula(self, env: Env) -> list[Tensor]:
+        return [env.buffer("skill")]
 
     def statistics(self, env: Env) -> dict[str, float]:
         return {"penalty_scale": float(env.penalty_scale)}

@@ -50,7 +50,7 @@ def height_scan(readings: Readings) -> Signal:
 def history(term: Callable[[Readings], Signal], length: int) -> Callable[[Readings], Signal]:
     """The last `length` values of a term, newest first. Before the first tick they are zero."""
     require(2 <= length <= 1000, "A history's length must lie between 2 and 1000.")
-    name = f"history of {getattr(term, 'func', term).__name__}"
+    name = f"history of {getattr(term, 'func', term).__name__}{getattr(term, 'keywords', '')}"
 
     def recent(readings: Readings) -> Signal:
         value, mirror = term(readings)

@@ -45,9 +45,14 @@ class FollowClip(Event):
         env.start.memory[TICKS] = ticks[:, None]
         self._place(env, (first + ticks).long())
 
+    def curricula(self, env: Env) -> list[Tensor]:
+        """Recent failures in each second of the reference."""
+        frames = len(table(env.controller, Reference.poses))
+        return [env.common_buffer("failures", -(-frames // round(1 / env.dt)))]
+
     def _draw_frames(self, env: Env, mask: Tensor, draws: Tensor) -> Tensor:
         frames, per_bin = len(table(env.controller, Reference.poses)), round(1 / env.dt)
-        failures = env.common_buffer("failures", -(-frames // per_bin))
+        (failures,) = self.curricula(env)
         blamed = (current_frame(env) - per_bin // 2).clamp(min=0) // per_bin
         news = (mask & env.terminated).float()
         failures.mul_(0.999 ** mask.sum()).index_add_(0, blamed, news)
