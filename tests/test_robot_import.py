@@ -179,3 +179,73 @@ def test_shuffled_joint_and_actuator_order_exports_the_same_behaviour(tmp_path):
         )
     np.testing.assert_allclose(outcomes[0][:2], outcomes[1][:2], atol=1e-4)
     assert outcomes[0][2] == outcomes[1][2]
+
+
+URDF = biped_urdf("package://x/meshes/foot.stl")
+ON_THE_FLOOR = URDF.replace('<child link="box"/>', '<child link="box"/><origin xyz="0 0 0.75"/>')
+AS_MAKERS_WRITE_IT = {
+    "dashes in a comment": URDF.replace("</robot>", "<!-- ---- end ---- --></robot>"),
+    "a licence before the declaration": f'<!-- BSD -->\n<?xml version="1.0"?>{URDF}',
+    "a namespace": URDF.replace("<robot ", '<robot xmlns="http://www.ros.org" '),
+    "an undeclared prefix": URDF.replace("</robot>", "<gazebo><sensor:camera/></gazebo></robot>"),
+    "a mesh in other capitals": URDF.replace("foot.stl", "Foot.STL"),
+    "an escaped mesh name": URDF.replace("foot.stl", "fo%6Ft.stl"),
+    "a root on the floor": ON_THE_FLOOR,
+    "a floating joint": ON_THE_FLOOR.replace("fixed", "floating"),
+}
+
+
+def import_text(package, text, name="x.urdf", encoding="utf-8"):
+    (package / "urdf" / name).write_text(text, encoding)
+    return twinstep.import_robot(package / "urdf" / name, package / "other.toml").robot
+
+
+@pytest.mark.parametrize("form", AS_MAKERS_WRITE_IT)
+def test_urdf_as_makers_write_it_gives_the_same_robot(package, form):
+    plain, robot = import_biped(package).robot, import_text(package, AS_MAKERS_WRITE_IT[form])
+    assert (robot.motors, robot.mjcf) == (plain.motors, plain.mjcf)
+
+
+def test_an_effort_of_minus_one_is_unknown(package):
+    robot = import_text(package, URDF.replace('effort="60"', 'effort="-1"'))
+    assert robot.motors["a 2"].torque_limit > 20
+    assert "guessed: torque_limit" in (package / "other.toml").read_text()
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "is empty"),
+        (URDF[:900], "not valid XML"),
+        (URDF.replace('effort="60"', 'effort="${effort}"'), "xacro"),
+        (URDF.replace("</robot>", "<xacro:leg/></robot>"), "xacro"),
+        (URDF.replace('foot.stl"', 'foot.stl" scale="1000 1000 1000"'), "millimetres"),
+        ("<!--\n\n-->\n" + URDF.replace('<mass value="8"', '\n<mass value="8,5"'), "'mass', line 5$"),
+    ],
+    ids=range(6),
+)
+def test_a_mistake_in_a_urdf_is_named(package, text, message):
+    with pytest.raises(TwinstepError, match=message):
+        import_text(package, text)
+
+
+@pytest.mark.parametrize(("name", "encoding"), [("a.XML", "utf-8"), ("a.mjcf", "utf-8"), ("a.xml", "utf-16")])
+def test_an_mjcf_scene_imports_under_any_name_and_encoding(package, name, encoding):
+    t1 = twinstep.load_robot("t1")
+    (package / "urdf" / "t1.xml").write_text(t1.mjcf)
+    scene = """<mujoco><include file="t1.xml"/><!-- --- scenery --- -->
+        <asset><hfield name="hills" file="gone.png" size="1 1 1 1"/></asset>
+        <worldbody><geom type="hfield" hfield="hills"/><light mode="targetbody" target="ball"/>
+        <body name="ball"><geom size="1"/></body></worldbody></mujoco>"""
+    assert import_text(package, scene, name, encoding).roles == t1.roles
+
+
+def test_a_model_given_for_a_description_points_to_import(cli):
+    assert "twinstep robot import" in cli("robot", "check", "h1.urdf")[2]
+
+
+def test_check_finds_feet_listed_right_first(package):
+    robot = import_biped(package).robot
+    roles = dataclasses.replace(robot.roles, feet=robot.roles.feet[::-1])
+    findings = twinstep.check_robot(dataclasses.replace(robot, roles=roles))
+    assert "sides" in [finding.subject for finding in findings if finding.status == "fail"]

@@ -17,8 +17,17 @@ MAX_BYTES = 4 << 20
 def load_robot(source: str | Path) -> Robot:
     """A registered robot by name, or the one that a TOML file describes."""
     path = Path(source)
+    require(
+        path.suffix.lower() not in (".urdf", ".xml", ".mjcf", ".xacro"),
+        f"{path} is a model. Name the TOML description that `twinstep robot import` makes of it.",
+    )
     if path.suffix.lower() != ".toml":
-        path = Path(plugins.load("robot", str(source)))
+        registered = plugins.load("robot", str(source))
+        require(
+            isinstance(registered, str | Path),
+            f"The entry point of the robot {str(source)!r} must name a variable that holds a TOML file's path.",
+        )
+        path = Path(registered)
     try:
         table = tomllib.loads(read_text(path))
         model = table.pop("model", None)
@@ -37,6 +46,7 @@ def robot_from_record(record: dict[str, Any]) -> Robot:
     fields = dict(record)
     version = fields.pop("format", None)
     require(version is not None, f"The robot has no format. Add the line: format = {FORMAT}")
+    require(not isinstance(version, str), f"The format is a number, without quotes: format = {FORMAT}")
     require(version == FORMAT, f"The robot has format {version!r}, not {FORMAT}. Upgrade twinstep.")
     robot = read_record(Robot, fields)
     try:

@@ -18,7 +18,8 @@ from twinstep.sim import Physics, Scene
 
 
 def check_robot(robot: Robot) -> list[Finding]:
-    return [_mass(robot), _limits(robot), _mirror(robot), _balance(robot), _pose(robot), *_randomisers(robot)]
+    checks = (_mass, _limits, _sides, _mirror, _balance, _pose)
+    return [*(check(robot) for check in checks), *_randomisers(robot)]
 
 
 def _finding(subject: str, problems: list[str], otherwise: str) -> Finding:
@@ -47,6 +48,15 @@ def _limits(robot: Robot) -> Finding:
     return _finding(
         "limits", wide, f"{len(torques)} joints with ranges, {min(torques):g} to {max(torques):g} N·m"
     )
+
+
+def _sides(robot: Robot) -> Finding:
+    problems = [
+        f"roles.{role} must list the left one first"
+        for role, pair in (("feet", robot.roles.feet), ("hands", robot.roles.hands))
+        if len(pair) == 2 and robot.standing_position(pair[0])[1] <= robot.standing_position(pair[1])[1]
+    ]
+    return _finding("sides", problems, "left comes before right")
 
 
 def _mirror(robot: Robot) -> Finding:

@@ -22,6 +22,11 @@ def sole_points(skeleton: Skeleton, foot: str) -> Points:
     if foot in skeleton.surfaces:
         points = skeleton.surfaces[foot] @ turn.T
         floor = points[:, 2].min()
+        require(
+            -floor < leg,
+            f"The shape of {foot} reaches {-floor:.3g} m below its joint. If its mesh is in millimetres, "
+            'give it scale="0.001 0.001 0.001".',
+        )
         sole = points[points[:, 2] < floor + 0.012 * leg, :2]
         low, high = sole.min(0), sole.max(0)
         inset = np.minimum(0.008 * leg, (high - low) / 4)

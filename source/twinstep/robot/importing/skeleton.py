@@ -12,6 +12,7 @@ from twinstep.errors import require
 from twinstep.robot.importing.source import Source
 
 Points = NDArray[np.float64]
+_STAND_IN_KG = 0.01
 _CORNERS = np.array(list(itertools.product((-1.0, 1.0), repeat=3)))
 
 
@@ -34,7 +35,7 @@ def build_skeleton(source: Source) -> Skeleton:
     for index, joint in enumerate(spec.joints):
         joint.name = joint.name or f"joint_{index}"
     limits = _torque_limits(spec.compile())
-    root = _real_root(root)
+    _centre_on_real_base(root)
     for actuator in list(spec.actuators):
         spec.delete(actuator)
     for joint in list(spec.joints):
@@ -49,12 +50,11 @@ def build_skeleton(source: Source) -> Skeleton:
     return Skeleton(spec.compile(), surfaces, limits)
 
 
-def _real_root(root: mujoco.MjsBody) -> mujoco.MjsBody:
-    """Some models hang the floating base from a stand-in for the world."""
-    for joint in root.find_all("joint"):
-        if joint.type == mujoco.mjtJoint.mjJNT_FREE:
-            return joint.parent
-    return root
+def _centre_on_real_base(body: mujoco.MjsBody) -> None:
+    """Some models weld the base to a massless link on the floor, from which heights would be measured."""
+    while body.mass <= _STAND_IN_KG and len(body.bodies) == 1 and not body.bodies[0].joints:
+        body = body.bodies[0]
+        body.pos = np.zeros(3)
 
 
 def _torque_limits(model: mujoco.MjModel) -> dict[str, float]:

@@ -1,8 +1,10 @@
 """Reads a maker's URDF or MJCF, with whatever meshes can be found."""
 
+import contextlib
 import logging
 from dataclasses import dataclass, field
 from pathlib import Path
+from urllib.parse import unquote
 from xml.etree import ElementTree
 
 import mujoco
@@ -12,6 +14,7 @@ from numpy.typing import NDArray
 
 from twinstep.errors import TwinstepError, require
 from twinstep.robot.files import read_text
+from twinstep.robot.importing import markup
 
 MAX_BODIES = 1000
 _MAX_MESH_BYTES = 200 << 20
@@ -50,25 +53,38 @@ class Source:
 
 def read_source(path: Path) -> Source:
     logging.getLogger("trimesh").setLevel(logging.ERROR)
+    require(not path.is_dir(), f"{path} is a folder. Name the URDF or MJCF file in it.")
+    require(path.exists(), f"There is no file {path}.")
+    text = read_text(path)
     try:
-        root = ElementTree.fromstring(read_text(path).lstrip())
+        root = markup.parse(text)
         require(
             root.tag in ("robot", "mujoco"),
             f"Its top element is <{root.tag:.40}>, so it is neither URDF nor MJCF.",
         )
-        require(not any("xacro" in each.tag for each in root.iter()), "Expand it with xacro first.")
+        require(not _needs_xacro(root), "Expand it with xacro first.")
         require(
             len([*root.iter("link"), *root.iter("body")]) <= MAX_BODIES, f"It has over {MAX_BODIES} links."
         )
         finder = _MeshFinder(path.resolve().parent)
-        source = _read_urdf(root, finder) if root.tag == "robot" else _read_mjcf(path, finder)
-    except (TwinstepError, ElementTree.ParseError, ValueError) as error:
+        source = (
+            _read_urdf(root, finder)
+            if root.tag == "robot"
+            else _read_mjcf(_open_mjcf(path, text, root), finder)
+        )
+    except (TwinstepError, ValueError) as error:
         raise TwinstepError(f"Cannot read {path}: {' '.join(str(error).split())}") from error
     if finder.missing:
         source.notes.append(
             f"{len(finder.missing)} meshes are missing or unreadable, such as {min(finder.missing)}"
         )
     return source
+
+
+def _needs_xacro(root: ElementTree.Element) -> bool:
+    numbers = [each for tag in ("origin", "mass", "inertia", "limit") for each in root.iter(tag)]
+    computed = any("${" in value for each in numbers for value in each.attrib.values())
+    return computed or any("xacro" in each.tag for each in root.iter())
 
 
 class _MeshFinder:
@@ -82,20 +98,29 @@ class _MeshFinder:
         roots = [self.folder, *self.folder.parents[:2]]
         places = [root.joinpath(*parts[start:]) for start in range(len(parts)) for root in roots]
         places += [root / "meshes" / Path(plain).name for root in roots]
-        return next((place for place in places if place.is_file()), None)
+        found = next((place for place in places if place.is_file()), None)
+        return found or next(filter(None, map(_loosely_named, places)), None)
 
     def load(self, name: str) -> trimesh.Trimesh | None:
-        path = self.find(name)
         try:
+            path = self.find(name)
             if path and path.stat().st_size <= _MAX_MESH_BYTES:
                 scene = trimesh.load_scene(path, skip_materials=True)
                 mesh = (scene.convert_units("m") if scene.units else scene).to_mesh()
                 if len(mesh.faces):
                     return mesh
         except Exception:  # each mesh format's reader fails in its own way
-            logging.getLogger(__name__).debug("Cannot read %s", path, exc_info=True)
+            logging.getLogger(__name__).debug("Cannot read %s", name, exc_info=True)
         self.missing.add(name)
         return None
+
+
+def _loosely_named(place: Path) -> Path | None:
+    """Models made on Windows get the case of names wrong unnoticed, and URLs escape spaces."""
+    wanted = unquote(place.name).lower()
+    with contextlib.suppress(OSError):
+        return min((file for file in place.parent.iterdir() if file.name.lower() == wanted), default=None)
+    return None
 
 
 def _numbers(element: ElementTree.Element | None, key: str, default: str) -> NDArray[np.float64]:
@@ -118,21 +143,35 @@ def _read_urdf(root: ElementTree.Element, finder: _MeshFinder) -> Source:
                     origin, "xyz", "0 0 0"
                 )
                 meshes.append(Mesh(link.get("name", ""), points, np.array(mesh.faces), shape.tag == "visual"))
+    for joint in root.findall("joint[@type='floating']"):
+        joint.set("type", "fixed")  # MuJoCo frees only a top link, and the skeleton will free that one
+    for limit in root.findall("joint/limit[@effort]"):
+        if limit.attrib["effort"].strip().startswith("-"):
+            del limit.attrib["effort"]  # -1 means unknown, and MuJoCo would read it as 1 N·m
     # URDF gives a link without <inertial> no mass, and makers' inertias are not always physical.
     options = {"fusestatic": "false", "balanceinertia": "true", "inertiafromgeom": "false"}
     options |= {"boundmass": "1e-5", "boundinertia": "1e-9"}
     ElementTree.SubElement(ElementTree.SubElement(root, "mujoco"), "compiler", options)
-    source = Source(mujoco.MjSpec.from_string(ElementTree.tostring(root, "unicode")), meshes)
+    text = markup.to_text(root)
+    try:
+        source = Source(mujoco.MjSpec.from_string(text), meshes)
+    except ValueError as error:
+        raise TwinstepError(markup.with_source_lines(str(error), text)) from error
     if root.find("joint/mimic") is not None:
         source.notes.append("mimic joints became independent motors")
     source.spec.compile()
     return source
 
 
-def _read_mjcf(path: Path, finder: _MeshFinder) -> Source:
-    # MuJoCo picks its reader by the file's suffix.
-    as_xml = path.suffix.lower() == ".xml"
-    spec = mujoco.MjSpec.from_file(str(path)) if as_xml else mujoco.MjSpec.from_string(read_text(path))
+def _open_mjcf(path: Path, text: str, root: ElementTree.Element) -> mujoco.MjSpec:
+    # MuJoCo follows nested includes from a file, but opens only UTF-8 with exactly this suffix.
+    if path.suffix == ".xml" and b"\0" not in path.read_bytes():
+        return mujoco.MjSpec.from_file(str(path))
+    names = [each.get("file", "") for each in root.iter("include")]
+    return mujoco.MjSpec.from_string(text, {name: read_text(path.parent / name).encode() for name in names})
+
+
+def _read_mjcf(spec: mujoco.MjSpec, finder: _MeshFinder) -> Source:
     source = Source(spec)
     if spec.equalities or spec.tendons:
         source.notes.append("equality constraints and tendons were dropped, so closed linkages are open")
@@ -144,7 +183,9 @@ def _read_mjcf(path: Path, finder: _MeshFinder) -> Source:
         site.material = ""
     coupled = [each for each in spec.actuators if each.trntype != mujoco.mjtTrn.mjTRN_JOINT]
     unused = (spec.keys, spec.sensors, spec.pairs, spec.excludes, coupled, spec.equalities, spec.tendons)
-    for element in [each for group in (*unused, spec.materials, spec.textures) for each in group]:
+    ground = [geom for geom in spec.geoms if geom.hfieldname]
+    scenery = (ground, spec.hfields, spec.lights, spec.cameras, spec.materials, spec.textures)
+    for element in [each for group in (*unused, *scenery) for each in group]:
         spec.delete(element)
     for asset in [each for each in spec.meshes if each.file]:
         asset.name = asset.name or Path(asset.file).stem
