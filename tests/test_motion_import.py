@@ -142,3 +142,44 @@ def test_an_unusable_motion_file_is_refused(tmp_path, arrays, message):
     np.savez(tmp_path / "clip.npz", **arrays)
     with pytest.raises(TwinstepError, match=message):
         twinstep.load_motions(tmp_path)
+
+
+QPOS = np.c_[TABLE[:, :3], TURNS.as_quat(scalar_first=True), TABLE[:, 7:]]
+
+
+def imported_npz(tmp_path, changes, **options):
+    arrays = {"fps": 30, "joint_pos": QPOS, "joint_names": G1.joints()} | changes
+    np.savez(tmp_path / "clip.npz", **{key: value for key, value in arrays.items() if value is not None})
+    return twinstep.import_motion(tmp_path / "clip.npz", G1, **options)
+
+
+@pytest.mark.parametrize("changes", [{"joint_names": np.array(G1.joints(), "S")}, {"format": "holosoma"}])
+def test_npz_as_other_tools_save_it_gives_the_same_motion(tmp_path, changes):
+    assert_is_the_clip(imported_npz(tmp_path, changes))
+
+
+@pytest.mark.parametrize(
+    ("changes", "flag", "value"),
+    [
+        ({"joint_pos": np.c_[QPOS[:, :7], np.degrees(QPOS[:, 7:])]}, "angles", "deg"),
+        ({"joint_pos": TABLE}, "quaternion", "xyzw"),
+        ({"fps": None}, "fps", 30),
+    ],
+)
+def test_a_doubtful_npz_is_refused_until_a_flag_settles_it(tmp_path, changes, flag, value):
+    with pytest.raises(TwinstepError, match=f"--{flag}"):
+        imported_npz(tmp_path, changes)
+    assert_is_the_clip(imported_npz(tmp_path, changes, **{flag: value}))
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"joint_names": np.array(G1.joints(), object)}, "save joint_names without dtype=object"),
+        ({"joint_pos": QPOS[None]}, "frames by joints"),
+        ({"joint_names": [name.upper() for name in G1.joints()]}, "not for g1"),
+    ],
+)
+def test_a_mistake_in_an_npz_is_named(tmp_path, changes, message):
+    with pytest.raises(TwinstepError, match=message):
+        imported_npz(tmp_path, changes)

@@ -65,9 +65,9 @@ class MotionImportFlags:
     fps: float | None = None
     """Frames a second. By default the file's own, or else 30."""
     angles: Literal["rad", "deg"] | None = None
-    """Unit of a CSV's joint angles. Radians by default."""
+    """Unit of the joint angles. Radians by default."""
     quaternion: Literal["xyzw", "wxyz"] | None = None
-    """Order of a CSV's quaternion. xyzw by default."""
+    """Order of the quaternion. By default xyzw in a CSV, and wxyz in an NPZ."""
 
 
 def motion(arguments: list[str]) -> None:

@@ -51,8 +51,8 @@ def motions_from_record(record: Sequence[Sequence[str]]) -> tuple[Motion, ...]:
     return tuple(_from_arrays(name, read_arrays(io.BytesIO(content))) for name, content in contents)
 
 
-def read_arrays(source: Path | IO[bytes]) -> dict[str, Any]:
-    """An NPZ file's arrays. Pickled ones are left out, since reading them would run code."""
+def read_arrays(source: Path | IO[bytes], pickled: set[str] | None = None) -> dict[str, Any]:
+    """An NPZ file's arrays. Reading a pickled one would run code, so its name goes into `pickled` instead."""
     try:
         with zipfile.ZipFile(source) as archive:
             size = sum(entry.file_size for entry in archive.infolist())
@@ -60,10 +60,12 @@ def read_arrays(source: Path | IO[bytes]) -> dict[str, Any]:
             arrays = {}
             for name in archive.namelist():
                 with archive.open(name) as member:
-                    pickled = b"'|O'" in member.read(128)
+                    plain = b"'|O'" not in member.read(128)
                     member.seek(0)
-                    if not pickled:
+                    if plain:
                         arrays[name.removesuffix(".npy")] = np.lib.format.read_array(member)
+                    elif pickled is not None:
+                        pickled.add(name.removesuffix(".npy"))
             return arrays
     except TwinstepError:
         raise

@@ -26,16 +26,15 @@ def import_motion(
     angles: Literal["rad", "deg"] | None = None,
     quaternion: Literal["xyzw", "wxyz"] | None = None,
 ) -> Motion:
-    """Unless told, CSV is taken as radians and xyzw at 30 frames a second, and refused if it looks otherwise."""
+    """Unless told, angles are radians and quaternions xyzw (wxyz in an NPZ). What looks otherwise is refused."""
     path = Path(source)
     try:
+        require(
+            path.suffix.lower() not in (".npy", ".pkl", ".bvh", ".fbx"),
+            "Motions are read from CSV or NPZ, already retargeted to the robot's joints.",
+        )
         if path.suffix.lower() == ".npz":
-            require(
-                not (angles or quaternion),
-                "NPZ layouts fix the units and quaternion order. Drop those flags.",
-            )
-            motion = _from_npz(path, robot)
-            motion = motion if fps is None else dataclasses.replace(motion, fps=fps)
+            motion = _from_npz(path, robot, fps, angles, quaternion)
         else:
             motion = _from_csv(path, robot, fps, angles, quaternion)
         height = float(np.median(motion.poses(robot, 1 / motion.fps)[:, 2]))
@@ -73,11 +72,15 @@ def _from_csv(path: Path, robot: Robot, fps: float | None, angles: str | None, o
     if angles is None:
         _require_within_ranges(motion, robot)
     if order is None and not columns.quat_named:
-        require(
-            _uprightness(wxyz) > min(0.9, _uprightness(quat) - 0.1),
-            "Read as xyzw, the root leans more than it does as wxyz. Say which with --quaternion xyzw or wxyz.",
-        )
+        _require_upright(wxyz, quat, "xyzw", "wxyz")
     return motion
+
+
+def _require_upright(assumed: Array, alternative: Array, order: str, other: str) -> None:
+    require(
+        _uprightness(assumed) > min(0.9, _uprightness(alternative) - 0.1),
+        f"Read as {order}, the root leans more than it does as {other}. Say which with --quaternion xyzw or wxyz.",
+    )
 
 
 def _uprightness(wxyz: Array) -> float:
@@ -96,34 +99,68 @@ def _require_within_ranges(motion: Motion, robot: Robot) -> None:
     )
 
 
-def _from_npz(path: Path, robot: Robot) -> Motion:
-    arrays = read_arrays(path)
-    if "format" in arrays:
-        return load_motions(path)[0]
+def _from_npz(path: Path, robot: Robot, fps: float | None, angles: str | None, order: str | None) -> Motion:
+    pickled: set[str] = set()
+    arrays = read_arrays(path, pickled)
+    if "format" in arrays and arrays["format"].dtype.kind in "iu":
+        require(not (angles or order), "A twinstep motion fixes its units and order. Drop those flags.")
+        motion = load_motions(path)[0]
+        return motion if fps is None else dataclasses.replace(motion, fps=fps)
     try:
-        fps, joints = float(np.ravel(arrays["fps"])[0]), np.asarray(arrays["joint_pos"], float)
-        names = tuple(map(str, arrays.get("joint_names", robot.joints())))
-        extra = joints.shape[1] - len(names)
-        require(
-            extra in (0, 7),
-            f"joint_pos has {joints.shape[1]} columns, and {robot.name} {len(robot.motors)} joints.",
+        motion = _from_layout(path.stem, arrays, robot, fps)
+        as_xyzw = np.roll(motion.root_quat, 1, axis=1)
+        if order is None:
+            _require_upright(motion.root_quat, as_xyzw, "wxyz", "xyzw")
+        motion = dataclasses.replace(
+            motion,
+            root_quat=as_xyzw if order == "xyzw" else motion.root_quat,
+            joint_pos=np.radians(motion.joint_pos) if angles == "deg" else motion.joint_pos,
         )
-        if extra:
-            motion = Motion(path.stem, fps, joints[:, :3], joints[:, 3:7], names, joints[:, 7:])
-        else:
-            bodies = list(map(str, arrays.get("body_names", [robot.roles.base])))
-            root = bodies.index(robot.roles.base)
-            position, quat = (
-                np.asarray(arrays[key], float)[:, root] for key in ("body_pos_w", "body_quat_w")
-            )
-            motion = Motion(path.stem, fps, position, quat, names, joints)
-        return motion if "joint_names" in arrays else _in_proven_order(motion, robot, arrays["body_pos_w"])
-    except KeyError as error:
-        raise TwinstepError(
-            f"It lacks the array {error}, so it is in neither holosoma's nor mjlab's layout."
-        ) from error
-    except (IndexError, TypeError, ValueError) as error:
-        raise TwinstepError(f"Its arrays are in neither holosoma's nor mjlab's layout ({error}).") from error
+        if "joint_names" not in arrays:
+            motion = _in_proven_order(motion, robot, arrays["body_pos_w"])
+    except (TwinstepError, LookupError, TypeError, ValueError) as error:
+        raise TwinstepError(_complaint(error, pickled)) from error
+    # A motion for another robot has no ranges to compare with, and `poses` refuses it by name.
+    if angles is None and set(motion.joint_names) == robot.motors.keys():
+        _require_within_ranges(motion, robot)
+    return motion
+
+
+def _from_layout(name: str, arrays: dict[str, Any], robot: Robot, fps: float | None) -> Motion:
+    joints = np.asarray(arrays["joint_pos"], float)
+    require(joints.ndim == 2, f"joint_pos must be frames by joints, not of shape {joints.shape}.")
+    require(fps is not None or "fps" in arrays, "It has no frame rate. Give one with --fps.")
+    rate = float(np.ravel(arrays["fps"])[0]) if fps is None else fps
+    names = _strings(arrays.get("joint_names", robot.joints()))
+    extra = joints.shape[1] - len(names)
+    require(
+        extra in (0, 7),
+        f"joint_pos has {joints.shape[1]} columns, and {robot.name} {len(robot.motors)} joints.",
+    )
+    if extra:
+        return Motion(name, rate, joints[:, :3], joints[:, 3:7], names, joints[:, 7:])
+    bodies = _strings(arrays.get("body_names", [robot.roles.base]))
+    require(robot.roles.base in bodies, f"body_names lacks {robot.name}'s base, {robot.roles.base}.")
+    root = bodies.index(robot.roles.base)
+    position, quat = (np.asarray(arrays[key], float)[:, root] for key in ("body_pos_w", "body_quat_w"))
+    return Motion(name, rate, position, quat, names, joints)
+
+
+def _strings(names: Any) -> tuple[str, ...]:
+    """Names that came through HDF5 or C++ are bytes."""
+    return tuple(name.decode() if isinstance(name, bytes) else str(name) for name in names)
+
+
+def _complaint(error: Exception, pickled: set[str]) -> str:
+    if isinstance(error, TwinstepError):
+        text = str(error)
+    elif isinstance(error, KeyError):
+        text = f"It lacks the array {error}, so it is in neither holosoma's nor mjlab's layout."
+    else:
+        text = f"Its arrays are in neither holosoma's nor mjlab's layout ({error})."
+    if pickled:
+        text += f" Pickled arrays are not read: save {', '.join(sorted(pickled)[:6])} without dtype=object."
+    return text
 
 
 def _in_proven_order(motion: Motion, robot: Robot, bodies: Any) -> Motion:
