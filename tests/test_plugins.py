@@ -55,9 +55,34 @@ def test_a_broken_plugin_is_named_and_breaks_nothing_else(cli, tmp_path, monkeyp
         ("def task():\n    return 1 / 0", "ZeroDivisionError.*mine.py line 2"),
         ("def task():\n    return 3", "returned int"),
         ("def task(robot):\n    pass", "Add --robot"),
+        ("def task(depth):\n    pass", "default for its argument `depth`"),
+        ("def task(**options):\n    return 3", "returned int"),
     ],
 )
 def test_a_mistake_in_a_task_file_is_named(tmp_path, code, message):
     (tmp_path / "mine.py").write_text(code)
     with pytest.raises(TwinstepError, match=message):
         twinstep.load_task(str(tmp_path / "mine.py"))
+
+
+@pytest.mark.parametrize(
+    ("terms", "message"),
+    [
+        ("rewards={'mine': len}", r"rewards\['mine'\] must be Reward\(weight, function\)"),
+        ("rewards={'mine': Reward(len, 2.0)}", r"rewards\['mine'\] must be"),
+        ("terminations={'mine': Reward(2.0, len)}", r"terminations\['mine'\] must be a function"),
+        ("events={'mine': Event}", r"events\['mine'\] must be an instance"),
+    ],
+)
+def test_a_term_of_the_wrong_kind_is_named(tmp_path, terms, message):
+    imports = "from dataclasses import replace\nfrom twinstep import Event, Reward, load_task\n"
+    (tmp_path / "mine.py").write_text(f"{imports}task = lambda: replace(load_task('g1-walk'), {terms})")
+    with pytest.raises(TwinstepError, match=message):
+        twinstep.load_task(str(tmp_path / "mine.py"))
+
+
+def test_a_task_file_imports_its_neighbours(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    shutil.copy(EXAMPLE / "crouch.py", tmp_path / "my_neighbour.py")
+    (tmp_path / "mine.py").write_text("from my_neighbour import task")
+    assert "crouched" in twinstep.load_task(str(tmp_path / "mine.py")).rewards

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from twinstep import plugins
-from twinstep.env.task import Task
+from twinstep.env.task import Event, Reward, Task
 from twinstep.errors import TwinstepError, require
 from twinstep.motion import Motion
 from twinstep.robot import Robot
@@ -31,8 +31,10 @@ def load_task(name: str, robot: Robot | None = None, motion: Sequence[Motion] = 
     offered = {"robot": robot, "motion": motion}
     arguments = {key: value for key, value in offered.items() if value and key in parameters}
     for key, parameter in parameters.items():
-        given = key in arguments or parameter.default is not parameter.empty
-        require(given, f"The task {name!r} needs a {key}. Add --{key}.")
+        gathers = parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+        if key not in arguments and parameter.default is parameter.empty and not gathers:
+            require(key in offered, f"The task {name!r} needs a default for its argument `{key}`.")
+            raise TwinstepError(f"The task {name!r} needs a {key}. Add --{key}.")
     try:
         task = builder(**arguments)
     except TwinstepError:
@@ -40,10 +42,23 @@ def load_task(name: str, robot: Robot | None = None, motion: Sequence[Motion] = 
     except Exception as error:
         raise TwinstepError(f"The task {name!r} failed to build: {plugins.blame(error)}") from error
     require(isinstance(task, Task), f"The task {name!r} returned {type(task).__name__}, not a Task.")
+    _check_terms(task)
     suits = robot is None or "robot" in arguments or robot.motors.keys() == task.robot.motors.keys()
     require(suits, f"The task {name!r} is for {task.robot.name} only. Give its function a `robot` argument.")
     require(task.motions or not motion, f"The task {name!r} does not track motions. Leave out --motion.")
     return task
+
+
+def _check_terms(task: Task) -> None:
+    """Otherwise these slips surface deep in training, with no word of which term is at fault."""
+    for name, reward in task.rewards.items():
+        whole = isinstance(reward, Reward) and callable(reward.function)
+        require(whole, f"rewards[{name!r}] must be Reward(weight, function).")
+    for group in ("observations", "privileged", "terminations"):
+        for name, term in getattr(task, group).items():
+            require(callable(term), f"{group}[{name!r}] must be a function, not {type(term).__name__}.")
+    for name, event in task.events.items():
+        require(isinstance(event, Event), f"events[{name!r}] must be an instance of an Event class.")
 
 
 def _from_file(path: Path) -> Any:
@@ -52,6 +67,9 @@ def _from_file(path: Path) -> Any:
     assert spec is not None
     assert spec.loader is not None
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    # The file may import its neighbours. They come last, so that none hides an installed package.
+    if (folder := str(path.resolve().parent)) not in sys.path:
+        sys.path.append(folder)
     try:
         spec.loader.exec_module(module)
     except Exception as error:
