@@ -1,0 +1,100 @@
+"""Times `twinstep.train` on g1-walk, reshaped to a peer's workload."""
+
+import contextlib
+import dataclasses
+import json
+from pathlib import Path
+from typing import Any
+
+import twinstep
+from twinstep.run.trainer import Progress
+from twinstep.settings import override
+
+from ..records import Job, Timing, Workload
+from .traits import describe, hinge_count, physics_hz
+
+ACTION_SCALE = 0.25  # UniLab's. mjlab's varies by joint around it.
+RUN = Path("run")
+
+
+class Enough(Exception):  # noqa: N818
+    """Ends the training, without the export that a spent budget would start."""
+
+
+def matched_task(workload: Workload) -> twinstep.Task:
+    task = twinstep.load_task("g1-walk")
+    return dataclasses.replace(
+        task,
+        physics=dataclasses.replace(task.physics, time_step=1 / workload.physics_hz, welded=()),
+        control_dt=workload.substeps / workload.physics_hz,
+        actions=dataclasses.replace(task.actions, scale=dict.fromkeys(task.robot.motors, ACTION_SCALE)),
+        tuning={},
+    )
+
+
+def matched_settings(workload: Workload) -> dict[str, Any]:
+    return {
+        "learner.actor_widths": workload.actor_widths,
+        "learner.critic_widths": workload.critic_widths,
+        "learner.horizon": workload.horizon,
+        "learner.epochs": workload.epochs,
+        "learner.minibatch_size": workload.minibatch_size,
+        "learner.initial_std": workload.initial_std,
+        "learner.mirror": workload.mirror,
+        "learner.compile_after": -1,  # the peers do not compile their updates either
+    }
+
+
+def train(task: twinstep.Task, job: Job) -> list[tuple[int, float]]:
+    marks: list[tuple[int, float]] = []
+
+    # Fast iterations share a report, so no fixed budget is sure to give a second one.
+    def note(progress: Progress) -> None:
+        marks.append((int(progress.figures["steps"]), progress.figures["seconds"]))
+        if marks[-1][0] - marks[0][0] >= job.iterations * job.workload.steps_per_iteration:
+            raise Enough
+
+    with contextlib.suppress(Enough):
+        twinstep.train(
+            task,
+            algo="ppo",
+            sim=job.sim,
+            device="cpu",
+            num_envs=job.workload.worlds,
+            threads=job.threads,
+            steps=(job.iterations + 1000) * job.workload.steps_per_iteration,
+            settings=matched_settings(job.workload) | job.settings,
+            out=RUN,
+            video=False,
+            on_progress=note,
+        )
+    return marks
+
+
+def main() -> None:
+    job = Job.read(Path.cwd())
+    task_changes = {name: value for name, value in job.settings.items() if name.startswith("task.")}
+    task = override(matched_task(job.workload), task_changes, "task.")
+    marks = train(task, job)
+    config, env = json.loads((RUN / "config.json").read_text()), twinstep.Env(task, 1)
+    settings, model, spaces = config["settings"], env.scene.model, env.spaces
+    workload = Workload(
+        joints=hinge_count(model),
+        driven_joints=spaces.action_size,
+        physics_hz=physics_hz(model),
+        substeps=task.substeps,
+        worlds=config["num_envs"],
+        horizon=settings["learner.horizon"],
+        actor_widths=tuple(settings["learner.actor_widths"]),
+        critic_widths=tuple(settings["learner.critic_widths"]),
+        epochs=settings["learner.epochs"],
+        minibatch_size=settings["learner.minibatch_size"],
+        initial_std=settings["learner.initial_std"],
+        mirror=settings["learner.mirror"],
+    )
+    traits = describe(model, spaces.actor_size, spaces.observation_size, "twinstep", "mujoco-warp")
+    Timing(workload, marks, settings["learner.precision"], traits).write(Path.cwd())
+
+
+if __name__ == "__main__":
+    main()
