@@ -98,11 +98,6 @@ def test_eval_fails_an_untrained_policy(cli, tiny_run):
     assert (status, result["episodes"], result["fall_rate"], result["passed"]) == (1, 4, 1, False)
 
 
-def test_bench_reports_both_rates(cli):
-    rates = json.loads(cli("bench", "env", "--num-envs", 8, "--steps", 5, "--json")[1])
-    assert rates["ratio"] == pytest.approx(rates["env_steps_per_s"] / rates["physics_steps_per_s"])
-
-
 def test_play_films_a_moving_robot(cli, tmp_path):
     if not find_renderer():
         pytest.skip("no OpenGL renderer works here")

@@ -3,8 +3,6 @@
 import dataclasses
 import importlib.util
 import json
-import subprocess
-import sys
 from functools import cache
 
 import numpy as np
@@ -13,6 +11,7 @@ import pytest
 from onnx import helper, numpy_helper
 
 import twinstep_assets
+from loopback import on_loopback
 from twinstep import load_robot
 from twinstep.standin import console
 from twinstep.standin.body import Body
@@ -27,25 +26,6 @@ PERIOD = 0.02
 G1_WALK = twinstep_assets.POLICIES / "g1-walk.onnx"
 described = cache(load_robot)
 
-_LOOPBACK_UP = """
-import fcntl, os, socket, struct, sys
-assert [name for _, name in socket.if_nameindex()] == ["lo"]
-fcntl.ioctl(socket.socket(), 0x8914, struct.pack("16sH22x", b"lo", 0x1))
-os.execv(sys.argv[1], sys.argv[1:])
-"""
-
-
-@cache
-def _namespace():
-    for flags in ("-n", "-rn"):
-        prefix = ["unshare", flags, sys.executable, "-c", _LOOPBACK_UP]
-        try:
-            if not subprocess.run([*prefix, sys.executable, "-c", ""], capture_output=True).returncode:
-                return prefix
-        except FileNotFoundError:
-            break
-    return None
-
 
 def isolated(*command):
     """Runs a program in a network namespace that has only loopback, and returns its last line, as JSON."""
@@ -53,9 +33,7 @@ def isolated(*command):
         pytest.skip(
             "the unitree and booster extras, which both have wheels only for x86-64 Linux, are absent"
         )
-    if _namespace() is None:
-        pytest.skip("no network namespace can be made here, and DDS must not reach a real network")
-    done = subprocess.run([*_namespace(), *map(str, command)], capture_output=True, text=True, timeout=900)
+    done = on_loopback(*command)
     assert done.returncode == 0, done.stderr[-4000:]
     return json.loads(done.stdout.splitlines()[-1])
 

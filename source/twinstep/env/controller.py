@@ -17,7 +17,7 @@ from twinstep.errors import TwinstepError, require
 from twinstep.mirror import Mirror
 from twinstep.robot import Robot
 
-LAST_ACTION = "last_action"
+LAST_ACTION, LAST_CENTRE = "last_action", "last_centre"
 
 
 class Constants:
@@ -56,8 +56,7 @@ class Controller:
         readings = Readings(self, sensors, None)
         worlds, terms = len(next(iter(sensors.values()))), self.task.observations.items()
         self.signals = {name: checked_signal(name, term(readings), worlds) for name, term in terms}
-        if self.task.actions.centre:
-            self.task.actions.centre(readings)
+        self._centre(readings)
 
     def derived(self, compute: Callable[[Robot], ArrayLike]) -> Tensor:
         """A constant that takes work to derive from the robot, computed on first use."""
@@ -85,17 +84,30 @@ class Controller:
         """The observation, and the state that the terms leave behind."""
         readings = Readings(self, sensors, state)
         observation = torch.cat([term(readings).value for term in self.task.observations.values()], 1)
-        return observation, torch.cat([readings.latest(name) for name in self.slots], 1)
+        return observation, readings.next_state()
 
     def act(self, sensors: Sensors, state: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
         """Targets for all joints, and the next state. `state` is the one that `observe` returned."""
-        actions = self.task.actions
+        actions, readings = self.task.actions, Readings(self, sensors, state)
         action = action.clamp(-actions.bound, actions.bound)
         if actions.smoothing:
-            action = action + actions.smoothing * (state[:, : len(self.driven)] - action)
-        centre = actions.centre(Readings(self, sensors, state)) if actions.centre else self.default_pose
-        target = (centre + action @ self._action_to_offset).clamp(self._lowest, self._highest)
-        return target, torch.cat([action, state[:, len(self.driven) :]], 1)
+            action = action + actions.smoothing * (readings.latest(LAST_ACTION) - action)
+        target = self._centre(readings) + readings.keep(LAST_ACTION, action) @ self._action_to_offset
+        return target.clamp(self._lowest, self._highest), readings.next_state()
+
+    def _centre(self, readings: "Readings") -> Tensor:
+        actions = self.task.actions
+        if not actions.centre:
+            return self.default_pose
+        centre = actions.centre(readings)
+        if actions.centre_smoothing:
+            # The last column is the share to carry over, which is zero on an episode's first tick.
+            last = readings.recall(LAST_CENTRE, len(self.default_pose) + 1)
+            centre = centre + last[:, -1:] * (last[:, :-1] - centre)
+            readings.keep(
+                LAST_CENTRE, torch.cat([centre, torch.full_like(last[:, -1:], actions.centre_smoothing)], 1)
+            )
+        return centre
 
 
 class Readings:
@@ -134,3 +146,6 @@ class Readings:
         """What has been kept on this tick, or else on the previous one."""
         slot = self.controller.slots[name]
         return self._kept[name] if name in self._kept else self.recall(name, slot.stop - slot.start)
+
+    def next_state(self) -> Tensor:
+        return torch.cat([self.latest(name) for name in self.controller.slots], 1)

@@ -60,10 +60,15 @@ class Actions:
     """Targets of all joints for a zero action. The default pose if not given."""
     smoothing: float = 0.0
     """The share of the last action that carries over into the next, which calms the targets."""
+    centre_smoothing: float = 0.0
+    """The same for the centre."""
 
     def __post_init__(self) -> None:
         require(self.bound > 0, "bound must be above 0.")
-        require(0 <= self.smoothing < 1, "smoothing must be at least 0 and below 1.")
+        require(
+            all(0 <= share < 1 for share in (self.smoothing, self.centre_smoothing)),
+            "smoothing and centre_smoothing must be at least 0 and below 1.",
+        )
         require(self.scale, "Actions need at least one joint to drive.")
 
 

@@ -8,7 +8,7 @@ FORMAT = 2
 
 # What format 1 had no setting for, at the values that give its behaviour.
 _ADDED_IN_2: dict[str, dict[str, Any]] = {
-    "task": {"task.actions.smoothing": 0.0, "task.actions.centre.easing": 0.0},
+    "task": {"task.actions.smoothing": 0.0, "task.actions.centre_smoothing": 0.0},
     "fastsac": {"learner.critics": 2, "learner.horizon": 1},
 }
 

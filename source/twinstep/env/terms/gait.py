@@ -67,25 +67,18 @@ def clock(
 
 
 def stepping(
-    readings: Readings,
-    lift: float = 0.06,
-    stride_seconds: float = 0.14,
-    catch_seconds: float = 0.17,
-    easing: float = 0.0,
+    readings: Readings, lift: float = 0.06, stride_seconds: float = 0.14, catch_seconds: float = 0.17
 ) -> Tensor:
     """A centre for `Actions`: each foot lifts in turn, and swings as far as the pace needs.
 
     It lands further ahead by `catch_seconds` of any forward speed beyond the pace. That does not
     balance a robot. But it spares the learner the discovery of stepping, which otherwise loses to
-    standing still for the first few million steps. `easing` rounds off the corner in a foot's path
-    where it leaves and meets the ground.
+    standing still for the first few million steps.
     """
     gait, controller, wanted = readings.latest(GAIT), readings.controller, readings.latest(PACE)
     angle, strength = 2 * math.pi * gait[:, :1], gait[:, 1:2]
     sides = readings.constant([1.0, -1.0])
-    wave = angle.sin()
-    height = (wave.square() + easing**2).sqrt() - easing  # |wave| when there is no easing
-    lifts = (height + wave * sides) * (lift / 2)
+    lifts = (angle.sin() * lift * sides).clamp(min=0)
     ahead = -angle.cos() * sides  # 1 as a foot lands, -1 as it leaves the ground
     forward, leftward, yaw = (stride_seconds * wanted).chunk(3, 1)
     surplus = readings.latest(ODOMETRY)[:, :1] - wanted[:, :1]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from twinstep.env.environment import Env
 from twinstep.env.registry import load_task
@@ -15,6 +16,7 @@ from twinstep.run.evaluation import Driver
 from twinstep.run.policies import load_policy
 from twinstep.run.resources import require_memory, world_memory
 from twinstep.sim import Scene
+from twinstep_deploy import PolicyFile
 
 _WARM_UP = 50
 
@@ -28,6 +30,29 @@ class EnvRates:
     physics_steps_per_s: float
     """Of bare `mujoco.batch`, counted in control steps."""
     ratio: float
+
+
+class ShippedActor:
+    """Turns a policy file's targets back into actions, so that a step does all that it does in training."""
+
+    def __init__(self, policy: PolicyFile, env: Env) -> None:
+        self.env, self._driver, actions = env, Driver(policy, env), env.task.actions
+        self._reach = env.constant([scale * (1 - actions.smoothing) for scale in actions.scale.values()])
+
+    def decide(self) -> tuple[Tensor, Tensor]:
+        """The action, and the targets that it stands for."""
+        env, targets = self.env, self._driver.targets()
+        idle, _ = env.controller.act(env.sensors, env.state, torch.zeros_like(env.action_change))
+        return (targets - idle)[:, env.controller.driven_index] / self._reach, targets
+
+    def timed_step(self, action: Tensor) -> float:
+        action.sum().item()  # waits for the device
+        began = time.perf_counter()
+        step = self.env.step(action)
+        ended = (step.terminated | step.truncated).cpu()
+        seconds = time.perf_counter() - began
+        self._driver.state[ended.numpy()] = 0
+        return seconds
 
 
 def bench_env(
@@ -47,22 +72,17 @@ def bench_env(
         [(torch.device("cpu"), 2 * num_envs * world_memory(Scene(built.robot, built.physics), "cpu"))]
     )
     env = Env(built, num_envs, threads=threads)
-    driver, bare = Driver(policy, env), Batch(env.scene.model, num_envs, threads)
-    driven, scale = env.controller.driven_index, torch.tensor(list(built.actions.scale.values()))
+    actor, bare = ShippedActor(policy, env), Batch(env.scene.model, num_envs, threads)
     seconds = np.zeros(2)
     with torch_threads(1):
         for tick in range(_WARM_UP + steps):
-            targets = driver.targets()
-            centre, _ = env.controller.act(env.sensors, env.state, torch.zeros(num_envs, len(scale)))
-            action = (targets - centre)[:, driven] / scale
+            action, targets = actor.decide()
             bare.state[:] = env.sim.state_dict()["integration"].numpy()
             bare.ctrl[:] = (targets @ env.sim_to_robot.T).numpy()
+            whole = actor.timed_step(action)
             began = time.perf_counter()
-            step = env.step(action)
-            between = time.perf_counter()
             bare.step(nstep=built.substeps)
             if tick >= _WARM_UP:
-                seconds += between - began, time.perf_counter() - between
-            driver.state[(step.terminated | step.truncated).numpy()] = 0
+                seconds += whole, time.perf_counter() - began
     env_rate, physics_rate = (float(rate) for rate in num_envs * steps / seconds)
     return EnvRates(task, num_envs, threads, env_rate, physics_rate, env_rate / physics_rate)

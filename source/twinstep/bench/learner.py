@@ -1,0 +1,70 @@
+"""How fast a learner trains, and how fast it would if physics cost nothing."""
+
+import contextlib
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from twinstep.env.registry import load_task
+from twinstep.errors import require
+from twinstep.learn.acceleration import torch_threads
+from twinstep.learn.collector import Collector
+from twinstep.learn.protocol import Learner
+from twinstep.run.config import plan_run
+from twinstep.run.trainer import Trainer
+
+_WARM_UP_TICKS = 32  # past every learner's wait for its first samples
+
+
+@dataclass(frozen=True)
+class LearnerRates:
+    algo: str
+    size: str
+    sim: str
+    device: str
+    num_envs: int
+    training_steps_per_s: float
+    learner_steps_per_s: float
+    """With one recorded rollout in place of the environment."""
+
+
+class _Recording(Collector):
+    """Takes one result from a real collector, and gives it back for every later job."""
+
+    def __init__(self, source: Collector) -> None:
+        self._source, self._results = source, list[Any]()
+
+    def submit(self, job: Callable[..., Any], *arguments: Any) -> Callable[[], Any]:
+        self._results = self._results or [self._source.run(job, *arguments)]
+        return lambda: self._results[0]
+
+
+def bench_learner(
+    task: str = "g1-walk",
+    *,
+    algo: str = "fastsac",
+    seconds: float = 10.0,
+    settings: Mapping[str, object] | None = None,
+    **choices: Any,
+) -> LearnerRates:
+    """Time whole iterations of a new run. `choices` are those of `twinstep.train`, such as `device`."""
+    require(0 < seconds < 1e6, "--seconds must be a number above 0.")
+    require(algo != "rsl-ppo", "rsl-ppo steps its environment itself, so it cannot be timed without one.")
+    config, built = plan_run(task, load_task(task), algo=algo, changes=settings or {}, **choices)
+    with contextlib.closing(Trainer(config, built)) as trainer, torch_threads(trainer.torch_threads):
+        learner, recording = trainer.learner, _Recording(trainer.collector)
+        while learner.steps < _WARM_UP_TICKS * config.num_envs:
+            learner.iterate(trainer.collector)
+        learner.iterate(recording)
+        rates = [_rate(learner, collector, seconds / 2) for collector in (trainer.collector, recording)]
+    return LearnerRates(algo, config.size, config.sim, config.device, config.num_envs, *rates)
+
+
+def _rate(learner: Learner, collector: Collector, seconds: float) -> float:
+    learner.take_statistics()  # waits for the device
+    began, first = time.perf_counter(), learner.steps
+    while learner.steps == first or time.perf_counter() - began < seconds:
+        learner.iterate(collector)
+    learner.take_statistics()
+    return (learner.steps - first) / (time.perf_counter() - began)
