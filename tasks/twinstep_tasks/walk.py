@@ -62,6 +62,7 @@ def walk(robot: Robot, *, payload: Range | None = None) -> Task:
             "foot_placement": Reward(3.0, rewards.foot_placement),
             "standing_lift": Reward(-1.0, rewards.standing_lift, ramped=True),
             "action_rate": Reward(-0.7, rewards.action_rate, ramped=True),
+            "jitter": Reward(-150.0, rewards.jitter, ramped=True),
             "tilt": Reward(-10.0, rewards.tilt, ramped=True),
             "rocking": Reward(-0.15, rewards.rocking, ramped=True),
             "height_error": Reward(-20.0, rewards.height_error, ramped=True),

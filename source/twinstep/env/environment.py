@@ -63,6 +63,9 @@ class Env:
         self.delay = self.buffer("delay")
         """Seconds from reading the sensors until the motors get the new target."""
         self.target = self.buffer("target", len(self.scene.joints))
+        self._target_change = self.buffer("target_change", len(self.scene.joints))
+        self.target_jerk = self.buffer("target_jerk", len(self.scene.joints))
+        """The second difference in time of the targets."""
         self.action_change = self.buffer("action_change", len(self.controller.driven))
         self.terminated = torch.zeros(num_envs, dtype=torch.bool, device=self.device)
         self.penalty_scale = self._buffers["penalty_scale"] = torch.ones((), device=self.device)
@@ -182,13 +185,17 @@ class Env:
         self.sim.place(mask, self.start.qpos, self.start.qvel)
         self.truth = Truth(self)
         self.episode_steps.masked_fill_(mask, 0)
+        self._target_change.masked_fill_(mask[:, None], 0)
         torch.where(mask[:, None], self.start.qpos[:, 7:], self.target, out=self.target)
 
     def _delayed(self, target: Tensor) -> Tensor:
         """The target of each physics step: old and new, mixed by the share of the step that each holds."""
         ends = self.constant(range(1, self.task.substeps + 1))
         share = (ends - self.delay[:, None] / self.task.physics.time_step).clamp(0, 1)
-        targets = (share[..., None] * (target - self.target)[:, None]).add_(self.target[:, None])
+        change = target - self.target
+        targets = torch.addcmul(self.target[:, None], share[..., None], change[:, None])
+        torch.sub(change, self._target_change, out=self.target_jerk)
+        self._target_change.copy_(change)
         self.target.copy_(target)
         return targets
 

@@ -17,6 +17,8 @@ from twinstep.learn.protocol import Spaces
 class FastSacSettings(OffPolicySettings):
     initial_alpha: float = 0.005
     entropy_per_action: float = -0.25
+    entropy_fall: float = 0.0
+    """By how much that target falls, as the rate does."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -102,7 +104,8 @@ class FastSac(OffPolicy):
         """The actor's loss plus the temperature's, the mean value and the entropy."""
         log_alpha, entropy = self.temperature[0], -log_probability.detach().mean()
         cost = log_alpha.detach().exp() * log_probability + self.action_pull(action)
-        surplus = entropy - self.settings.entropy_per_action * self.spaces.action_size
+        wanted = self.settings.entropy_per_action - self.settings.entropy_fall * self.fallen
+        surplus = entropy - wanted * self.spaces.action_size
         return (weight * (cost - value)).mean() + log_alpha * surplus, value.detach().mean(), entropy
 
     def take_statistics(self) -> dict[str, float]:

@@ -120,6 +120,8 @@ class OffPolicy(BaseLearner):
         self._critic_loss = Accelerated(self.critic_loss, device, settings.precision)
         self._actor_loss = Accelerated(self.actor_loss, device, settings.precision)
         self._explorer = _Explorer(self.normaliser, self.actor, spaces.actor_size)
+        self.fallen = torch.zeros((), device=device)
+        """The share of its fall that the rate has behind it. A tensor, so that compiled code follows it."""
         self._unstored: Rollout | None = None
 
     def make_actor(self) -> Actor:
@@ -165,6 +167,7 @@ class OffPolicy(BaseLearner):
 
     def _learn(self) -> None:
         settings, fallen = self.settings, self.rate_share(min(1.0, self.ticks / self.settings.iterations))
+        self.fallen.fill_(fallen)
         for optimiser in (self.critic_optimiser, self.actor_optimiser):
             optimiser.rate.fill_(settings.rate + fallen * (settings.final_rate - settings.rate))
         compiled = 0 <= settings.compile_after <= self.ticks

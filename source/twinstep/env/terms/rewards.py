@@ -87,6 +87,11 @@ def action_rate(env: Env) -> Tensor:
     return env.action_change.square().sum(1)
 
 
+def jitter(env: Env) -> Tensor:
+    """Unlike `action_rate`, this costs a smooth stride little, however long."""
+    return env.target_jerk.square().sum(1)
+
+
 def tilt(env: Env) -> Tensor:
     return level_square(env.truth.down_in_base)
 
