@@ -31,6 +31,7 @@ def walk_rough(robot: Robot, *, payload: Range | None = None) -> Task:
         privileged=flat.privileged | {"foot_ground": privileged.ground_under_feet},
         rewards=flat.rewards
         | {
+            "steady_speed": Reward(5.0, rewards.steady_speed, ramped=True),
             "foot_swing": Reward(4.5, partial(rewards.foot_swing, height=0.1, tolerance=0.06)),
             "action_rate": Reward(-0.45, rewards.action_rate, ramped=True),
             "upper_body_pose": Reward(-1.0, posture, ramped=True),

@@ -28,7 +28,9 @@ def walk(robot: Robot, *, payload: Range | None = None) -> Task:
         physics=Physics(time_step=0.01, welded=robot.joints("arm", "head")),
         actions=Actions(
             {joint: ACTION_SCALE[robot.axis(joint)] for joint in legs},
-            centre=partial(gait.stepping, lift=0.06 * size),
+            centre=partial(gait.stepping, lift=0.065 * size, stride_seconds=0.16),
+            smoothing=0.5,
+            centre_smoothing=0.4,
         ),
         observations={
             "gyro": observations.gyro,
@@ -53,7 +55,7 @@ def walk(robot: Robot, *, payload: Range | None = None) -> Task:
             "alive": Reward(2.5, rewards.alive),
             "planar_speed": Reward(2.0, partial(rewards.planar_speed, tolerance=0.6)),
             # Ramped, since a novice that chases speed gives up stepping.
-            "steady_speed": Reward(5.0, rewards.steady_speed, ramped=True),
+            "steady_speed": Reward(8.0, partial(rewards.steady_speed, tolerance=0.5), ramped=True),
             "yaw_rate": Reward(1.8, rewards.yaw_rate),
             "steady_yaw_rate": Reward(2.2, rewards.steady_yaw_rate, ramped=True),
             "foot_swing": Reward(
@@ -61,8 +63,9 @@ def walk(robot: Robot, *, payload: Range | None = None) -> Task:
             ),
             "foot_placement": Reward(3.0, rewards.foot_placement),
             "standing_lift": Reward(-1.0, rewards.standing_lift, ramped=True),
-            "action_rate": Reward(-0.7, rewards.action_rate, ramped=True),
-            "jitter": Reward(-150.0, rewards.jitter, ramped=True),
+            "action_rate": Reward(-1.2, rewards.action_rate, ramped=True),
+            # Off, since it slows learning. A long run can afford it, and gets calmer targets.
+            "jitter": Reward(0.0, rewards.jitter, ramped=True),
             "tilt": Reward(-10.0, rewards.tilt, ramped=True),
             "rocking": Reward(-0.15, rewards.rocking, ramped=True),
             "height_error": Reward(-20.0, rewards.height_error, ramped=True),

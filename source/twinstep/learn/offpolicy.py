@@ -37,12 +37,12 @@ class OffPolicySettings:
     replay_length: int = 1024
     """Steps kept per world."""
     warm_up: int = 10
-    n_step: int = 3
+    n_step: int = 5
     gamma: float = 0.97
     tau: float = 0.1
     rate: float = 1e-3
     final_rate: float = 2e-4
-    iterations: int = 9000
+    iterations: int = 8000
     """Steps of all worlds over which the rate falls to `final_rate`, and the length of a default run."""
     weight_decay: float = 0.001
     action_cost: float = 0.005
