@@ -9,14 +9,14 @@ from mujoco.batch import Batch, SimulationError
 from torch import Tensor
 
 from twinstep.sim.scene import Scene
+from twinstep.sim.state import ABSURD, TensorState, blown_up
 from twinstep.sim.variation import Variation
 
-_ABSURD = 1e6
 _WARNING = mujoco.mjtWarning
 _OVERFLOWS = {"contacts": int(_WARNING.mjWARN_CONTACTFULL), "constraints": int(_WARNING.mjWARN_CNSTRFULL)}
 
 
-class CpuSimulator:
+class CpuSimulator(TensorState):
     on_host = True
     device = torch.device("cpu")
 
@@ -47,8 +47,8 @@ class CpuSimulator:
                 single[:] = field
         broken = torch.zeros(len(targets), dtype=torch.bool)
         # One sum shows a NaN, an infinity or an absurd value. Rows are searched only if the whole has one.
-        if not self.qpos.abs().sum() + self.qvel.abs().sum() < _ABSURD:
-            broken = ~(self.qpos.abs().sum(1) + self.qvel.abs().sum(1) < _ABSURD)
+        if not self.qpos.abs().sum() + self.qvel.abs().sum() < ABSURD:
+            broken = blown_up(self.qpos, self.qvel)
         counts = self.batch.warning[:, :, 1]
         if counts.any():
             # A rollout stops at any warning, so none of these worlds has had its whole step.
@@ -76,18 +76,8 @@ class CpuSimulator:
         counts, self._overflows = self._overflows, dict.fromkeys(_OVERFLOWS, 0)
         return {name: count for name, count in counts.items() if count}
 
-    def state_dict(self) -> dict[str, Tensor]:
-        return {name: tensor.clone() for name, tensor in self._state().items()}
-
-    def load_state_dict(self, state: dict[str, Tensor]) -> None:
-        for name, tensor in self._state().items():
-            tensor.copy_(state[name])
-
-    def _state(self) -> dict[str, Tensor]:
-        outputs = {
-            name: getattr(self, name) for name in ("qpos", "qvel", "body_pos", "body_quat", "contacts")
-        }
-        return outputs | {"integration": torch.from_numpy(self.batch.state)}
+    def _hidden_state(self) -> dict[str, Tensor]:
+        return {"integration": torch.from_numpy(self.batch.state)}
 
 
 def _keep_log_off_disk() -> None:

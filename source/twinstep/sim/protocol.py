@@ -23,7 +23,7 @@ class Simulator(Protocol):
     """By body of `scene.model`. As in MuJoCo, body poses date from before the last physics step."""
     body_quat: Tensor
     contacts: Tensor
-    """How many contacts each of the scene's fragile bodies had in the last physics step."""
+    """Above zero for each of the scene's fragile bodies that touched the ground in the last physics step."""
 
     def step(self, targets: Tensor) -> Tensor:
         """Take one physics step per slice of `targets` (worlds × steps × joints).

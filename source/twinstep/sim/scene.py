@@ -38,11 +38,7 @@ class Scene:
 
     @cached_property
     def model(self) -> mujoco.MjModel:
-        spec = self.spec()
-        spec.compiler.fusestatic = True
-        for geom in [geom for geom in spec.geoms if not geom.contype and not geom.conaffinity]:
-            spec.delete(geom)
-        return spec.compile()
+        return self.bare_spec().compile()
 
     @cached_property
     def joints(self) -> tuple[str, ...]:
@@ -58,12 +54,25 @@ class Scene:
             body = self.robot.model.body(body.parentid[0])
         return int(self.model.body(body.name).id)
 
+    @cached_property
+    def sensed_bodies(self) -> tuple[int, ...]:
+        """The body of `model` behind each column of the simulator's `contacts`."""
+        return tuple(int(body) for body in self.model.sensor_objid)
+
     def contact_capacity(self) -> tuple[int, int]:
         """Contacts and constraint rows of a world in which every shape touches and every limit binds."""
         kinds, types = self.model.geom_type[self.model.geom_bodyid > 0], mujoco.mjtGeom
         points = np.select([kinds == types.mjGEOM_SPHERE, kinds == types.mjGEOM_CAPSULE], [1, 2], 4)
         contacts = int(points.sum()) * (4 if self.physics.terrain else 1)  # a shape can span several cells
         return contacts, 4 * contacts + 2 * len(self.joints)
+
+    def bare_spec(self) -> mujoco.MjSpec:
+        """The scene as physics needs it: welded bodies fused, and only the shapes that collide."""
+        spec = self.spec()
+        spec.compiler.fusestatic = True
+        for geom in [geom for geom in spec.geoms if not geom.contype and not geom.conaffinity]:
+            spec.delete(geom)
+        return spec
 
     def spec(self) -> mujoco.MjSpec:
         """The scene with all its shapes, as pictures need it."""

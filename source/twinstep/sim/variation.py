@@ -1,7 +1,10 @@
 """How each world's physics differs from the nominal model."""
 
+import copy
+from collections.abc import Iterator
 from dataclasses import dataclass
 
+import mujoco
 import numpy as np
 from numpy.typing import NDArray
 
@@ -9,6 +12,8 @@ from twinstep.errors import require
 from twinstep.sim.scene import GROUND, Scene
 
 Array = NDArray[np.float64]
+DERIVED_FIELDS = ("body_subtreemass", "body_invweight0", "dof_invweight0", "actuator_acc0")
+"""The model fields that MuJoCo works out from the masses."""
 
 
 @dataclass
@@ -36,11 +41,13 @@ class Variation:
     def num_worlds(self) -> int:
         return len(self.friction)
 
+    def require_masses(self, scene: Scene) -> None:
+        weightless = (self.body_mass <= 0) & (scene.model.body_mass > 0)
+        require(not weightless.any(), "Randomisation leaves a body without mass. Narrow the mass ranges.")
+
     def model_fields(self, scene: Scene) -> dict[str, Array]:
         """Per-world values of MuJoCo's model fields."""
         model = scene.model
-        weightless = (self.body_mass <= 0) & (model.body_mass > 0)
-        require(not weightless.any(), "Randomisation leaves a body without mass. Narrow the mass ranges.")
         names = ("geom_friction", "actuator_gainprm", "actuator_biasprm")
         fields = {name: _tile(getattr(model, name), self.num_worlds) for name in names}
         fields["geom_friction"][:, model.geom(GROUND).id, 0] = self.friction
@@ -48,6 +55,16 @@ class Variation:
         fields["actuator_biasprm"][..., 1] = -self.kp
         fields["actuator_biasprm"][..., 2] = -self.kd
         return fields | {"body_mass": self.body_mass, "body_ipos": self.body_com}
+
+    def models(self, scene: Scene) -> Iterator[mujoco.MjModel]:
+        """Each world's model in turn. It is one object, rewritten for the next world."""
+        model, fields = copy.copy(scene.model), self.model_fields(scene)
+        scratch = mujoco.MjData(model)
+        for world in range(self.num_worlds):
+            for name, values in fields.items():
+                getattr(model, name)[:] = values[world]
+            mujoco.mj_setConst(model, scratch)
+            yield model
 
 
 def _tile(values: Array | list[float], count: int) -> Array:

@@ -8,27 +8,25 @@ import torch
 import warp as wp
 from torch import Tensor
 
-from twinstep.errors import require
 from twinstep.sim.scene import Scene
-from twinstep.sim.variation import Variation
+from twinstep.sim.state import TensorState, blown_up
+from twinstep.sim.variation import DERIVED_FIELDS, Variation
 
-# What set_const derives from masses. A field with one row would be shared by all worlds.
-_DERIVED = ("body_subtreemass", "body_invweight0", "dof_invweight0", "actuator_acc0")
 _HARMLESS = mjw.OverflowType.ITERATIONS | mjw.OverflowType.LS_ITERATIONS | mjw.OverflowType.BADQACC
 
 
-class WarpSimulator:
+class WarpSimulator(TensorState):
     on_host = False  # also on Warp's CPU device, which then runs exactly the code that a GPU does
 
     def __init__(self, scene: Scene, variation: Variation, device: torch.device) -> None:
         wp.config.log_level = wp.LOG_WARNING
         wp.init()
-        require(device.type in ("cpu", "cuda"), f"Warp cannot run on {device.type}. Use --sim cpu.")
         self.scene, self.device = scene, device
         fields, worlds = variation.model_fields(scene), variation.num_worlds
         contacts, constraints = scene.contact_capacity()
         with wp.ScopedDevice(wp.device_from_torch(device)):
-            self.model = mjw.put_model(scene.model, dict.fromkeys([*fields, *_DERIVED], worlds))
+            # A field with one row would be shared by all worlds.
+            self.model = mjw.put_model(scene.model, dict.fromkeys([*fields, *DERIVED_FIELDS], worlds))
             self.model.opt.warn_overflow = 0  # counted in take_overflows, not printed by each world
             self.data = mjw.make_data(scene.model, worlds, nconmax=contacts, njmax=constraints)
             for name, values in fields.items():
@@ -60,8 +58,7 @@ class WarpSimulator:
             self._launch(self._step_graph)
         unstable: Tensor = (self._flags & int(mjw.OverflowType.BADQACC)) != 0
         self._flags &= ~int(_HARMLESS)
-        size: Tensor = self.qpos.abs().sum(1) + self.qvel.abs().sum(1) + targets.abs().sum((1, 2))
-        return unstable | ~(size < 1e6)
+        return unstable | blown_up(self.qpos, self.qvel, targets)
 
     def place(self, mask: Tensor, qpos: Tensor, qvel: Tensor) -> None:
         rows = mask[:, None]
@@ -84,15 +81,5 @@ class WarpSimulator:
         counts = {kind.name.lower(): int(((flags & int(kind)) != 0).sum()) for kind in mjw.OverflowType}
         return {name: count for name, count in counts.items() if count}
 
-    def state_dict(self) -> dict[str, Tensor]:
-        return {name: tensor.clone() for name, tensor in self._state().items()}
-
-    def load_state_dict(self, state: dict[str, Tensor]) -> None:
-        for name, tensor in self._state().items():
-            tensor.copy_(state[name])
-
-    def _state(self) -> dict[str, Tensor]:
-        outputs = {
-            name: getattr(self, name) for name in ("qpos", "qvel", "body_pos", "body_quat", "contacts")
-        }
-        return outputs | {"warm_start": self._warm_start}
+    def _hidden_state(self) -> dict[str, Tensor]:
+        return {"warm_start": self._warm_start}
