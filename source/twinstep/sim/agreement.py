@@ -2,8 +2,10 @@
 
 import dataclasses
 
+import mujoco
 import numpy as np
 import torch
+from torch import Tensor
 
 from twinstep.errors import TwinstepError
 from twinstep.sim.backends import make_simulator
@@ -19,20 +21,38 @@ def disagreement(backend: str, scene: Scene, variation: Variation, device: torch
     """The largest gap in any position coordinate, while the robots land and follow random targets."""
     # Engines choose different contact points on a height field, so the comparison is on the floor.
     scene = Scene(scene.robot, dataclasses.replace(scene.physics, terrain=None))
-    worlds, robot = variation.num_worlds, scene.robot
-    pose = torch.tensor([robot.motors[name].default for name in scene.joints])
-    qpos = torch.cat([torch.tensor([0, 0, robot.standing_height + 0.005, 1, 0, 0, 0]), pose]).repeat(
-        worlds, 1
+    qpos, qvel, targets = landing(scene, variation.num_worlds)
+    sim = make_simulator(backend, scene, variation, device, threads=1)
+    sim.place(
+        torch.ones(len(qpos), dtype=torch.bool, device=sim.device), qpos.to(sim.device), qvel.to(sim.device)
     )
+    sim.step(targets.to(sim.device))
+    expected = np.stack([data.qpos for data in reference(scene, variation, qpos, qvel, targets)])
+    return float(np.abs(sim.qpos.cpu().numpy() - expected).max())
+
+
+def landing(scene: Scene, worlds: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Positions just above the floor, velocities of zero, and targets around the default pose."""
+    pose = torch.tensor([scene.robot.motors[name].default for name in scene.joints])
+    base = torch.tensor([0, 0, scene.robot.standing_height + 0.005, 1, 0, 0, 0])
     noise = np.random.default_rng(0).uniform(-0.1, 0.1, (worlds, STEPS, len(pose)))
-    targets, ends = pose + torch.from_numpy(noise).float(), []
-    for name in ("cpu", backend):
-        sim = make_simulator(name, scene, variation, device, threads=1)
-        everywhere = torch.ones(worlds, dtype=torch.bool, device=sim.device)
-        sim.place(everywhere, qpos.to(sim.device), torch.zeros_like(sim.qvel))
-        sim.step(targets.to(sim.device))
-        ends.append(sim.qpos.cpu())
-    return float((ends[0] - ends[1]).abs().max())
+    qpos = torch.cat([base, pose]).repeat(worlds, 1)
+    return qpos, torch.zeros(worlds, scene.model.nv), pose + torch.from_numpy(noise).float()
+
+
+def reference(
+    scene: Scene, variation: Variation, qpos: Tensor, qvel: Tensor, targets: Tensor
+) -> list[mujoco.MjData]:
+    """Where each world ends under plain `mj_step`, which every backend's environment has."""
+    ends = []
+    for world, model in enumerate(variation.models(scene)):
+        data = mujoco.MjData(model)
+        data.qpos, data.qvel = qpos[world].numpy(), qvel[world].numpy()
+        for target in targets[world].numpy():
+            data.ctrl = target
+            mujoco.mj_step(model, data)
+        ends.append(data)
+    return ends
 
 
 def require_agreement(backend: str, scene: Scene, variation: Variation, device: torch.device) -> None:
