@@ -1,5 +1,3 @@
-import json
-
 import pytest
 
 import twinstep
@@ -20,13 +18,6 @@ def test_a_shipped_policy_is_small_and_says_how_it_was_made(name):
 def test_a_shipped_walking_policy_passes_the_trial(name):
     result = walk_trial(SHIPPED[name])
     assert result["passed"], result
-
-
-@pytest.mark.parametrize(("sim", "episodes"), [("cpu", 16), ("warp", 4)])
-def test_the_shipped_g1_walks_on_each_backend(cli, sim, episodes):
-    result = json.loads(cli("eval", "g1-walk", "--sim", sim, "--episodes", episodes, "--json")[1])
-    assert result["passed"], result
-    assert min(result["speed_error"], result["turn_error"]) > 0
 
 
 def test_export_copies_a_shipped_policy(tmp_path):

@@ -5,6 +5,7 @@ import platform
 import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from importlib import metadata
 from typing import Literal
 
@@ -24,12 +25,20 @@ class Finding:
 
 
 def diagnose() -> list[Finding]:
+    from twinstep.sim.backends import BACKENDS, default_backend
+
     checks: list[tuple[str, Callable[[], str], Status]] = [
         ("machine", _machine, "fail"),
         ("packages", _packages, "fail"),
         ("gpu", _gpu, "note"),
-        ("cpu simulator", _cpu_simulator, "fail"),
-        ("warp simulator", _warp_simulator, "note"),
+        *(
+            (
+                f"{name} simulator",
+                _cpu_simulator if name == "cpu" else partial(_other_simulator, name),
+                "fail" if name == default_backend() else "note",
+            )
+            for name in BACKENDS
+        ),
         ("policy files", _policy_files, "fail"),
         ("compiler", _compiler, "note"),
         ("video", _video, "note"),
@@ -57,9 +66,13 @@ def _packages() -> str:
 def _gpu() -> str:
     import torch
 
+    from twinstep.sim.backends import default_backend
+
     why = "finds no CUDA device" if torch.version.cuda else "is built without CUDA"
-    require(torch.cuda.is_available(), f"torch {why}, so training uses the cpu simulator and small settings.")
-    return f"{torch.cuda.get_device_name()}; training uses the warp simulator and full settings"
+    fallback = f"training uses the {default_backend()} simulator and small settings"
+    require(torch.cuda.is_available(), f"torch {why}, so {fallback}.")
+    sim = default_backend(torch.device("cuda", 0))
+    return f"{torch.cuda.get_device_name()}; training uses the {sim} simulator and full settings"
 
 
 def _cpu_simulator() -> str:
@@ -73,17 +86,27 @@ def _cpu_simulator() -> str:
     return f"steps; a learner on this CPU uses {best_precision(torch.device('cpu'))}"
 
 
-def _warp_simulator() -> str:
-    import mujoco_warp
+def _other_simulator(backend: str) -> str:
+    """Without a GPU it is only imported, since its first step compiles for a minute or so."""
+    import numpy as np
     import torch
 
-    from twinstep import Env, load_task
+    from twinstep import load_task
+    from twinstep.sim import Scene, Variation, backends
     from twinstep.sim.agreement import require_agreement
 
-    if not torch.cuda.is_available():
-        return f"{mujoco_warp.__name__} imports; without a GPU, --sim warp runs on one CPU core"
-    env = Env(load_task("g1-walk"), 4)
-    require_agreement("warp", env.scene, env.variation, torch.device("cuda", 0))
+    backends.require_installed(backend)
+    gpu = torch.device("cuda", 0)
+    if not torch.cuda.is_available() or backends.simulator_device(backend, gpu) != gpu:
+        backends.simulator_class(backend)
+        package = backends.BACKENDS[backend].package
+        return f"{package} {metadata.version(package)} imports; --sim {backend} runs on one CPU core here"
+    task = load_task("g1-walk")
+    scene = Scene(task.robot, task.physics)
+    variation = Variation.nominal(scene, 4)
+    for event in task.events.values():
+        event.vary(variation, scene, np.random.default_rng(0))
+    require_agreement(backend, scene, variation, gpu)
     return "agrees with MuJoCo on the GPU"
 
 

@@ -16,8 +16,8 @@ from twinstep.errors import require
 from twinstep.learn.acceleration import torch_threads
 from twinstep.learn.protocol import Step
 from twinstep.run.policies import load_policy, policy_task
-from twinstep.run.resources import choose_devices
 from twinstep.settings import override
+from twinstep.sim.backends import default_backend, simulator_device
 from twinstep.view.video import write_video
 from twinstep_deploy import PolicyFile
 
@@ -71,7 +71,7 @@ def evaluate(
     policy: str | Path,
     *,
     task: str | Task | None = None,
-    sim: str = "cpu",
+    sim: str | None = None,
     seed: int = 0,
     episodes: int = 64,
     settings: Mapping[str, object] | None = None,
@@ -102,16 +102,19 @@ def film(policy: str | Path, video: str | Path, *, task: str | Task | None = Non
     require(path.suffix.lower() == ".mp4", f"A video's name ends in .mp4, unlike {path.name!r}.")
     file = load_policy(policy)
     built = realistic(policy_task(file, task), file.control_dt)
-    env = _unseen_worlds((built.exam or Exam()).showcase(built, file.meta), 1, "cpu", seed)
+    env = _unseen_worlds((built.exam or Exam()).showcase(built, file.meta), 1, None, seed)
     driver, poses = Driver(file, env), []
     for _ in range(env.episode_limit):
-        poses.append(env.sim.qpos[0].clone())
+        poses.append(env.sim.qpos[0].to("cpu", copy=True))
         driver.step()
     write_video(env.scene, torch.stack(poses).numpy(), env.dt, path)
     return path
 
 
-def _unseen_worlds(task: Task, count: int, sim: str, seed: int) -> Env:
+def _unseen_worlds(task: Task, count: int, sim: str | None, seed: int) -> Env:
     require(0 <= seed < 2**63, "--seed must be a whole number from 0 up.")
-    _, device = choose_devices(sim, None)
+    sim = sim or default_backend()
+    device = simulator_device(
+        sim, torch.device("cuda", 0) if torch.cuda.is_available() else torch.device("cpu")
+    )
     return Env(task, count, sim=sim, device=device, seed=2**63 + seed)  # beyond any training seed

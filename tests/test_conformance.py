@@ -1,0 +1,272 @@
+"""What every backend must do, measured against plain MuJoCo. The table in docs/backends.md lists these tests.
+
+Isaac Lab allows one simulation at a time, so no test holds two.
+"""
+
+import dataclasses
+import json
+import re
+
+import numpy as np
+import pytest
+import torch
+
+from helpers import ROOT, assert_identical
+from twinstep import Terrain, TwinstepError
+from twinstep.sim import BACKENDS, Scene, Variation, backends, make_simulator
+from twinstep.sim.agreement import TOLERANCE, landing, reference
+from twinstep.sim.terrain import Ground
+
+SLOW = ("mjx", "isaaclab")
+EPISODES = {"cpu": 16, "warp": 4, "mjx": 2, "isaaclab": 2}
+VARIED = ("friction", "masses", "centres of mass", "stiffness", "damping")
+"""World 0 is nominal, and each of the next differs in one of these."""
+WORLDS = 1 + len(VARIED)
+EVERYWHERE = torch.ones(WORLDS, dtype=torch.bool)
+SLOPE = Terrain(("slope", "flat"), levels=1, margin=0.0)
+ROWS = {}
+
+
+def row(title, feature=None):
+    """Makes a test a row of the table. A backend that lacks `feature` has to refuse the scene instead."""
+    ROWS[title] = feature
+    return lambda test: test
+
+
+@pytest.fixture(
+    scope="module",
+    params=[pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW)) for name in BACKENDS],
+)
+def backend(request):
+    if reason := backends.why_missing(request.param):
+        pytest.skip(reason)
+    return request.param
+
+
+def scene_of(task, **changes):
+    return Scene(task.robot, dataclasses.replace(task.physics, **changes))
+
+
+def edited(task, old, new):
+    assert old in task.robot.mjcf
+    return dataclasses.replace(
+        task, robot=dataclasses.replace(task.robot, mjcf=task.robot.mjcf.replace(old, new))
+    )
+
+
+def simulate(backend, scene, variation):
+    return make_simulator(backend, scene, variation, torch.device("cpu"), threads=1)
+
+
+def varied(scene):
+    variation = Variation.nominal(scene, WORLDS)
+    variation.friction[1] = 0.1
+    variation.body_mass[2] *= 1.3
+    variation.body_com[3, 1:, 0] += 0.03
+    variation.kp[4] *= 0.7
+    variation.kd[5] *= 2
+    return variation
+
+
+def same_landing(scene):
+    """One motion for all worlds, turned and moving so that a mistaken frame or axis order shows."""
+    qpos, qvel, targets = (part.repeat_interleave(WORLDS, 0) for part in landing(scene, 1))
+    qpos[:, 3:7] = torch.tensor([0.8, 0, 0, 0.6])
+    qvel[:, :6] = torch.tensor([0.3, -0.1, 0, 0.2, -0.3, 0.4])
+    return qpos, qvel, targets
+
+
+def run(sim, qpos, qvel, targets):
+    """In two calls, as a backend may treat a call's first and last physics step specially."""
+    sim.place(EVERYWHERE, qpos, qvel)
+    assert not any(sim.step(half.contiguous()).any() for half in targets.chunk(2, 1))
+    return sim.qpos.clone()
+
+
+def expected(scene, *motion, field="qpos"):
+    ends = reference(scene, varied(scene), *motion)
+    return torch.from_numpy(np.stack([getattr(data, field) for data in ends])).float()
+
+
+def gap(first, second):
+    return float((first - second).abs().max())
+
+
+class TestOnTheFloor:
+    """These share one simulator, since compiling is most of their cost."""
+
+    @pytest.fixture(scope="class")
+    @staticmethod
+    def sim(backend, g1_walk):
+        roles = g1_walk.robot.roles
+        task = edited(
+            g1_walk, '"waist_yaw_joint"', '"waist_yaw_joint" ref="0.3"'
+        )  # as imported robots may have
+        scene = scene_of(task, joint_friction=0.5, fragile=(roles.base, roles.torso))
+        return simulate(backend, scene, varied(scene))
+
+    @row("Follows MuJoCo within 2 mm and 2 mrad for 0.3 s")
+    def test_follows_mujoco(self, sim):
+        motion = same_landing(sim.scene)
+        assert gap(run(sim, *motion), expected(sim.scene, *motion)) < TOLERANCE
+        assert gap(sim.qvel, expected(sim.scene, *motion, field="qvel")) < 20 * TOLERANCE
+        assert gap(sim.body_pos, expected(sim.scene, *motion, field="xpos")) < TOLERANCE
+        alignment = (sim.body_quat * expected(sim.scene, *motion, field="xquat")).sum(2).abs()
+        assert alignment.min() > 1 - TOLERANCE**2
+        assert not sim.take_overflows()
+
+    @row("Per-world friction, masses, centres of mass and gains")
+    @pytest.mark.parametrize("name", VARIED)
+    def test_varies_each_world(self, sim, name):
+        motion, world = same_landing(sim.scene), 1 + VARIED.index(name)
+        ends, wanted = run(sim, *motion), expected(sim.scene, *motion)
+        assert gap(ends[world], wanted[world]) < gap(wanted[world], wanted[0]) / 10
+
+    @row("Torque limits")
+    def test_limits_torque(self, sim):
+        qpos, qvel, targets = same_landing(sim.scene)
+        qpos[:, 2] += 1
+        ends = [run(sim, qpos, qvel, targets[:, :2] + beyond) for beyond in (10, 20)]
+        assert gap(*ends) < 1e-5
+        assert gap(ends[0], qpos) > 0.1
+
+    @row("Joint friction")
+    def test_joint_friction(self, sim):
+        motion = same_landing(sim.scene)
+        rough, smooth = (
+            expected(scene, *motion) for scene in (sim.scene, scene_of(sim.scene, joint_friction=0))
+        )
+        assert gap(run(sim, *motion), rough) < gap(rough, smooth) / 10
+
+    @row("Body contacts")
+    def test_body_contacts(self, sim):
+        qpos, qvel, targets = same_landing(sim.scene)
+        hips = [7 + sim.scene.joints.index(f"{side}_hip_pitch_joint") for side in ("left", "right")]
+        qpos[1, 2], qpos[1, hips] = 0.12, -2.2  # sitting, with the feet in the air
+        qpos[2, 2:7] = torch.tensor([0.43, 0, 1, 0, 0])  # on its head
+        sim.place(EVERYWHERE, qpos, qvel)
+        sim.step(targets[:, :1].contiguous())
+        touching = expected(sim.scene, qpos, qvel, targets[:, :1], field="sensordata") > 0
+        assert touching[:3].tolist() == [[False, False], [True, False], [False, True]]
+        assert torch.equal(sim.contacts > 0, touching)
+        sim.place(EVERYWHERE, *same_landing(sim.scene)[:2])
+        assert not sim.contacts.any()
+
+    @row("Pushes")
+    def test_pushes(self, sim):
+        qpos, qvel, targets = same_landing(sim.scene)
+        kick = torch.zeros(WORLDS, 6).index_fill(0, torch.tensor([0, 2]), 0.5)
+        sim.place(EVERYWHERE, qpos, qvel)
+        sim.push(kick)
+        sim.step(targets[:, :5].contiguous())
+        qvel[:, :6] += kick
+        assert gap(sim.qpos, expected(sim.scene, qpos, qvel, targets[:, :5])) < TOLERANCE
+
+    @row("Resets one world and leaves the others exactly as they are")
+    def test_places_one_world(self, sim):
+        qpos, qvel, targets = same_landing(sim.scene)
+        run(sim, qpos, qvel, targets[:, :10])
+        sim.step(targets)
+        undisturbed = sim.qpos.clone()
+        run(sim, qpos, qvel, targets[:, :10])
+        poses = sim.body_pos.clone()
+        sim.place(torch.arange(WORLDS) == 0, qpos, qvel)
+        assert torch.equal(sim.body_pos[1:], poses[1:])
+        assert gap(sim.body_pos[0, 1], qpos[0, :3]) < 1e-6
+        sim.step(targets)
+        assert torch.equal(sim.qpos[1:], undisturbed[1:])
+        assert gap(sim.qpos[0], expected(sim.scene, qpos, qvel, targets)[0]) < TOLERANCE
+
+    @row("Flags a world that blows up, and recovers it")
+    @pytest.mark.parametrize("source", ["velocity", "huge velocity", "target"])
+    def test_flags_a_broken_world(self, sim, source):
+        qpos, qvel, targets = same_landing(sim.scene)
+        healthy = run(sim, qpos, qvel, targets)
+        kick, bad = torch.zeros(WORLDS, 6), targets[:, :2].clone()
+        (bad if source == "target" else kick)[1, 0] = 1e20 if source == "huge velocity" else torch.nan
+        sim.push(kick)
+        assert sim.step(bad).nonzero().tolist() == [[1]]
+        assert torch.equal(run(sim, qpos, qvel, targets), healthy)
+        sim.take_overflows()
+
+    @row("Goes on identically from a checkpoint")
+    def test_restores_its_state(self, sim):
+        qpos, qvel, targets = same_landing(sim.scene)
+        run(sim, qpos, qvel, targets[:, :10])
+        saved = sim.state_dict()
+        sim.step(targets)
+        first = sim.state_dict()
+        sim.load_state_dict(saved)
+        assert_identical(sim.state_dict(), saved)
+        sim.step(targets)
+        assert_identical(sim.state_dict(), first)
+
+
+def refuses(backend, feature, scene):
+    """Whether the backend is declared to lack the feature, in which case it has to say so."""
+    if feature not in BACKENDS[backend].lacks:
+        return False
+    with pytest.raises(
+        TwinstepError, match=f"needs {feature}, which the {backend} simulator lacks. Use --sim cpu"
+    ):
+        simulate(backend, scene, varied(scene))
+    return True
+
+
+def assert_stands_on_the_slope(backend, scene):
+    qpos, qvel, targets = same_landing(scene)
+    qpos[:, :2] = torch.tensor([1.0, -3.2])
+    height = Ground(SLOPE, torch.device("cpu")).height(qpos[:, None, :2])[:, 0]
+    assert height.abs().min() > 0.2
+    qpos[:, 2] += height + 0.03
+    sim = simulate(backend, scene, varied(scene))
+    # Engines choose different contact points on a height field, so only the base's height is compared.
+    assert gap(run(sim, qpos, qvel, targets)[:, 2], expected(scene, qpos, qvel, targets)[:, 2]) < 0.02
+    assert not sim.take_overflows()
+
+
+@row("Terrain")
+def test_terrain(backend, g1_walk):
+    assert_stands_on_the_slope(backend, scene_of(g1_walk, terrain=SLOPE))
+
+
+@pytest.mark.slow
+@row("Cylinders or ellipsoids on terrain", backends.CURVED_ON_TERRAIN)
+def test_cylinders_on_terrain(backend, g1_walk):
+    task = edited(g1_walk, 'type="sphere" size="0.005"', 'type="cylinder" size="0.01 0.005"')
+    scene = scene_of(task, terrain=SLOPE)
+    if not refuses(backend, backends.CURVED_ON_TERRAIN, scene):
+        assert_stands_on_the_slope(backend, scene)
+
+
+@pytest.mark.slow
+@row("Several joints in one body", backends.COMPOUND_JOINTS)
+def test_compound_joints(backend, g1_walk):
+    pitch, roll = (
+        re.search(f'<joint name="left_ankle_{axis}.*', g1_walk.robot.mjcf)[0] for axis in ("pitch", "roll")
+    )
+    scene = scene_of(edited(edited(g1_walk, pitch, ""), roll, pitch + roll))
+    if not refuses(backend, backends.COMPOUND_JOINTS, scene):
+        motion = same_landing(scene)
+        assert (
+            gap(run(simulate(backend, scene, varied(scene)), *motion), expected(scene, *motion)) < TOLERANCE
+        )
+
+
+@row("The shipped `g1-walk` passes its exam")
+def test_the_shipped_g1_walks(backend, cli):
+    result = json.loads(
+        cli("eval", "g1-walk", "--sim", backend, "--episodes", EPISODES[backend], "--json")[1]
+    )
+    assert result["passed"], result
+    assert min(result["speed_error"], result["turn_error"]) > 0
+
+
+def test_the_support_table_lists_these_tests():
+    lines = ["| | " + " | ".join(f"`{name}`" for name in BACKENDS) + " |", "|---" * (1 + len(BACKENDS)) + "|"]
+    for title, feature in ROWS.items():
+        cells = ["No" if feature in each.lacks else "Yes" for each in BACKENDS.values()]
+        lines.append(f"| {title} | {' | '.join(cells)} |")
+    table = "\n".join(lines)
+    assert f"\n\n{table}\n\n" in (ROOT / "docs" / "backends.md").read_text(), f"It should read:\n{table}"
+    assert set(backends.FEATURES) <= set(ROWS.values())
