@@ -76,6 +76,12 @@ def same_landing(scene):
     return qpos, qvel, targets
 
 
+def sit(scene, qpos, ground):
+    """On the pelvis, with the feet in the air."""
+    hips = [7 + scene.joints.index(f"{side}_hip_pitch_joint") for side in ("left", "right")]
+    qpos[2], qpos[hips] = ground + 0.11, -2.2
+
+
 def run(sim, qpos, qvel, targets):
     """In two calls, as a backend may treat a call's first and last physics step specially."""
     sim.place(EVERYWHERE, qpos, qvel)
@@ -141,8 +147,7 @@ class TestOnTheFloor:
     @row("Body contacts")
     def test_body_contacts(self, sim):
         qpos, qvel, targets = same_landing(sim.scene)
-        hips = [7 + sim.scene.joints.index(f"{side}_hip_pitch_joint") for side in ("left", "right")]
-        qpos[1, 2], qpos[1, hips] = 0.12, -2.2  # sitting, with the feet in the air
+        sit(sim.scene, qpos[1], ground=0)
         qpos[2, 2:7] = torch.tensor([0.43, 0, 1, 0, 0])  # on its head
         sim.place(EVERYWHERE, qpos, qvel)
         sim.step(targets[:, :1].contiguous())
@@ -223,11 +228,18 @@ def assert_stands_on_the_slope(backend, scene):
     # Engines choose different contact points on a height field, so only the base's height is compared.
     assert gap(run(sim, qpos, qvel, targets)[:, 2], expected(scene, qpos, qvel, targets)[:, 2]) < 0.02
     assert not sim.take_overflows()
+    return sim, qpos
 
 
-@row("Terrain")
+@row("Terrain, with body contacts")
 def test_terrain(backend, g1_walk):
-    assert_stands_on_the_slope(backend, scene_of(g1_walk, terrain=SLOPE))
+    scene = scene_of(g1_walk, terrain=SLOPE, fragile=(g1_walk.robot.roles.base,))
+    sim, qpos = assert_stands_on_the_slope(backend, scene)
+    _, qvel, targets = same_landing(scene)
+    sit(scene, qpos[1], ground=qpos[1, 2] - g1_walk.robot.standing_height - 0.035)
+    sim.place(EVERYWHERE, qpos, qvel)
+    sim.step(targets[:, :1].contiguous())
+    assert sim.contacts.nonzero().tolist() == [[1, 0]]
 
 
 @pytest.mark.slow

@@ -81,7 +81,7 @@ def _cpu_simulator() -> str:
     from twinstep import Env, load_task
     from twinstep.learn.acceleration import best_precision
 
-    env = Env(load_task("g1-walk"), 2)
+    env = Env(load_task("g1-walk"), 2, sim="cpu")
     require(env.step(torch.zeros(2, env.spaces.action_size)).valid.all(), "A step gave non-finite values.")
     return f"steps; a learner on this CPU uses {best_precision(torch.device('cpu'))}"
 

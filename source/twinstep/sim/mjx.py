@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from mujoco import mjx
 from torch import Tensor
+from torch.utils.dlpack import from_dlpack
 
 from twinstep.errors import TwinstepError
 from twinstep.sim.scene import Scene
@@ -40,7 +41,7 @@ class MjxSimulator(TensorState):
                 self._fields, arrays["qpos"], arrays["qvel"], arrays["warm_start"], _lend(target)
             )
         for name, array in arrays.items():
-            state[name].copy_(torch.from_dlpack(array))
+            state[name].copy_(from_dlpack(array))
         return blown_up(self.qpos, self.qvel, targets)
 
     def place(self, mask: Tensor, qpos: Tensor, qvel: Tensor) -> None:
@@ -51,7 +52,7 @@ class MjxSimulator(TensorState):
         self.contacts.masked_fill_(rows, 0)
         for name, array in self._kinematics(_lend(self.qpos)).items():
             pose = getattr(self, name)
-            torch.where(rows[..., None], torch.from_dlpack(array), pose, out=pose)
+            torch.where(rows[..., None], from_dlpack(array), pose, out=pose)
 
     def push(self, velocity: Tensor) -> None:
         self.qvel[:, :6] += velocity
@@ -101,8 +102,8 @@ class _World:
         return {"body_pos": data.xpos, "body_quat": data.xquat}
 
 
-def _for_all_worlds(function: Callable[..., Arrays], device: torch.device) -> Callable[..., Arrays]:
-    def batched(*arguments: Any) -> Arrays:
+def _for_all_worlds(function: Callable[..., Arrays], device: torch.device) -> Any:
+    def batched(*arguments: Any) -> Any:
         with jax.default_matmul_precision("highest"):  # a GPU would otherwise round to ten bits
             if device.type != "cpu":
                 return jax.vmap(function)(*arguments)

@@ -7,7 +7,6 @@ import mujoco
 import newton
 import torch
 import usdex.core
-import warp as wp
 from isaaclab.actuators import ImplicitActuatorCfg
 from isaaclab.assets import ArticulationCfg
 from isaaclab.scene import InteractiveSceneCfg
@@ -25,6 +24,8 @@ _ROBOT = "{ENV_REGEX_NS}/Robot"
 def simulation_config(scene: Scene, device: torch.device) -> Any:
     contacts, constraints = scene.contact_capacity()
     solver = MJWarpSolverCfg(integrator="implicitfast", nconmax=contacts, njmax=constraints)
+    # Newton gives MuJoCo Warp a height field without thickness, and at the wrong height unless it starts at 0.
+    solver.use_mujoco_contacts = not scene.physics.terrain
     physics = NewtonCfg(
         solver_cfg=solver, use_cuda_graph=device.type == "cuda", default_shape_cfg=NewtonShapeCfg(gap=0.0)
     )
@@ -37,12 +38,8 @@ def add_ground(simulation: Any, scene: Scene) -> None:
     """Straight into Newton's model: Isaac Lab's floor is a download, and its terrain would be resampled."""
     builder = simulation.get_or_create_backend(NewtonBuilderCfg(physics_cfg=simulation.cfg.physics))
     if terrain := scene.physics.terrain:
-        # Newton's field is solid only down to its lowest sample, and is misplaced unless that is zero.
-        bottom = float(terrain.heights.min()) - 1.0
-        heights = terrain.heights - bottom
-        heights[0, 0] = 0
-        field = newton.Heightfield(heights, *heights.shape, *terrain.half_size)
-        builder.add_shape_heightfield(xform=wp.transform(p=(0, 0, bottom)), heightfield=field, label=GROUND)
+        field = newton.Heightfield(terrain.heights, *terrain.heights.shape, *terrain.half_size)
+        builder.add_shape_heightfield(heightfield=field, label=GROUND)
     else:
         builder.add_ground_plane(label=GROUND)
 
