@@ -30,15 +30,22 @@ class _Tick(nn.Module):
 def trace(controller: Controller, actor: nn.Module, sensors: Sensors, state: Tensor) -> onnx.ModelProto:
     """`sensors` and `state` are examples, with at least two rows."""
     examples = (*(sensors[name] for name in controller.inputs), state)
+    return to_onnx(_Tick(controller, actor), examples, [*controller.inputs, "state"], OUTPUTS)
+
+
+def to_onnx(
+    module: nn.Module, examples: tuple[Tensor, ...], inputs: list[str], outputs: list[str]
+) -> onnx.ModelProto:
+    """The module takes `*inputs`, each with a free batch dimension."""
     batch = torch.export.Dim("N")
     for library in ("torch.onnx", "onnxscript", "onnx_ir"):
         logging.getLogger(library).setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(
-            _Tick(controller, actor).eval(),
+            module.eval(),
             examples,
-            input_names=[*controller.inputs, "state"],
-            output_names=OUTPUTS,
+            input_names=inputs,
+            output_names=outputs,
             dynamic_shapes=(tuple({0: batch} for _ in examples),),
             opset_version=OPSET,
             dynamo=True,
