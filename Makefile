@@ -1,7 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTHON312 ?= python3.12
+ISAACLAB := .venv-isaaclab
+# Without a network, so that a test that needs a remote asset fails. Empty it where unshare is not allowed.
+OFFLINE ?= unshare --map-root-user --net
 
-.PHONY: walk test test-slow lint install
+.PHONY: walk test test-slow lint install isaaclab test-isaaclab
 
 walk: install
 	$(BIN)/twinstep train g1-walk $(ARGS)
@@ -10,6 +14,7 @@ test: install
 	$(BIN)/pytest $(ARGS)
 
 test-slow: install
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[mjx]'
 	$(BIN)/pytest -m slow $(ARGS)
 
 lint: install
@@ -25,3 +30,20 @@ install: .venv/installed
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --constraint constraints.txt --editable '.[dev]'
 	touch $@
+
+isaaclab: $(ISAACLAB)/installed
+
+$(ISAACLAB)/pyvenv.cfg:
+	@$(PYTHON312) -c 'import sys; sys.exit(sys.version_info[:2] != (3, 12))' || \
+		{ echo "Isaac Lab needs Python 3.12. Name one: make isaaclab PYTHON312=/path/to/python3.12"; exit 1; }
+	$(PYTHON312) -m venv $(ISAACLAB)
+
+# uv installs these 200 packages in a minute or two.
+$(ISAACLAB)/installed: pyproject.toml constraints-isaaclab.txt | $(ISAACLAB)/pyvenv.cfg
+	$(ISAACLAB)/bin/pip install --constraint constraints-isaaclab.txt uv
+	$(ISAACLAB)/bin/uv pip install --python $(ISAACLAB)/bin/python --constraint constraints-isaaclab.txt \
+		--editable . isaaclab mujoco-usd-converter pytest hypothesis
+	touch $@
+
+test-isaaclab: isaaclab
+	$(OFFLINE) $(ISAACLAB)/bin/pytest -m slow -k isaaclab tests/test_conformance.py tests/test_isaaclab.py $(ARGS)
