@@ -43,6 +43,8 @@ class PolicyFile:
             shapes = {entry.name: entry.shape for entry in self._session.get_inputs()}
         except Exception as error:  # ONNX Runtime's errors share no narrower base class
             raise ValueError("is damaged, or is not an ONNX file") from error
+        if f"{METADATA_KEY}.network" in self.attachments:
+            raise TwinstepError(f"{self.path} is the bare network of an Isaac Lab task. Run it in Isaac Lab.")
         if METADATA_KEY not in self.attachments:
             raise ValueError("is an ONNX file, but not a twinstep policy")
         self.meta, self.joints = read_metadata(self.attachments.pop(METADATA_KEY))

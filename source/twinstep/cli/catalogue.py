@@ -66,7 +66,10 @@ def _settings(name: str, flags: Flags) -> dict[str, Any]:
     from twinstep.env.registry import load_task
     from twinstep.robot import load_robot
     from twinstep.run.config import plan_run
+    from twinstep.run.isaaclab import IsaacLabTask, is_isaaclab
 
+    if is_isaaclab(name):
+        return plan_run(name, IsaacLabTask(), algo=flags.algo)[0].settings
     task = load_task(name, load_robot(flags.robot) if flags.robot else None)
     return plan_run(name, task, algo=flags.algo)[0].settings
 

@@ -32,6 +32,6 @@ def report_findings(as_json: bool, find: Callable[[], list[Any]]) -> int:
         return [dataclasses.asdict(finding) for finding in find()]
 
     def describe(findings: list[dict[str, Any]]) -> str:
-        return "\n".join("{status:<5} {subject:<15} {detail}".format(**finding) for finding in findings)
+        return "\n".join("{status:<5} {subject:<18} {detail}".format(**finding) for finding in findings)
 
     return int(any(finding["status"] == "fail" for finding in answer(as_json, examine, describe)))

@@ -21,8 +21,8 @@ class EvalFlags:
     """A policy file, a run folder, or the name of a shipped policy."""
     task: str | None = None
     """The task to judge it in. By default the one it was trained on."""
-    sim: str = "cpu"
-    """cpu or warp."""
+    sim: str | None = None
+    """cpu (the default), warp, mjx or isaaclab."""
     seed: int = 0
     episodes: int = 64
     json: bool = False
@@ -38,17 +38,19 @@ def evaluate(arguments: list[str]) -> int:
 
     def judge() -> dict[str, Any]:
         from twinstep.run.evaluation import evaluate
+        from twinstep.sim.backends import default_backend
 
+        sim = flags.sim or default_backend()
         result = evaluate(
             flags.policy,
             task=flags.task,
-            sim=flags.sim,
+            sim=sim,
             seed=flags.seed,
             episodes=flags.episodes,
             settings=settings,
         )
         verdict = {"limits": result.limits, "failures": result.failures, "passed": result.passed}
-        return {"episodes": result.episodes, "sim": flags.sim, "seed": flags.seed, **result.figures} | verdict
+        return {"episodes": result.episodes, "sim": sim, "seed": flags.seed, **result.figures} | verdict
 
     passed = answer(flags.json, judge, _describe_evaluation)["passed"]
     return int(flags.strict and not passed)

@@ -21,11 +21,11 @@ class Flags:
     """
 
     task: Positional[str | None] = None
-    """A name from `twinstep list`, or a Python file."""
+    """A name from `twinstep list`, a Python file, or isaaclab:TASK_ID."""
     algo: str | None = None
     """fastsac (the default), fasttd3, flashsac, ppo, appo or rsl-ppo."""
     sim: str | None = None
-    """cpu or warp. By default warp with CUDA, and cpu without."""
+    """cpu, warp, mjx or isaaclab. By default warp with CUDA, and cpu without."""
     device: str | None = None
     """The learner's device: cpu, cuda, cuda:N, mps or xpu."""
     sim_device: str | None = None
@@ -67,6 +67,8 @@ def train(arguments: list[str]) -> None:
     require(flags.task or flags.resume, "Name a task, as in `twinstep train g1-walk`, or use --resume DIR.")
     from twinstep.cli.progress import live_progress
     from twinstep.run import training
+    from twinstep.run.folder import RunFolder
+    from twinstep.run.isaaclab import is_isaaclab
 
     given: dict[str, Any] = {name: value for name, value in vars(flags).items() if value is not None}
     video = not given.pop("no_video")
@@ -88,10 +90,10 @@ def train(arguments: list[str]) -> None:
             print(f"{label}: {path}")
     folder, from_file = shlex.quote(str(result.folder)), (flags.task or "").endswith(".py")
     task = shlex.quote(flags.task or "")
-    if result.finished:
-        print(f"Check it before it goes on a robot: twinstep eval {folder}{f' --task {task}' * from_file}")
-    else:
+    if not result.finished:
         print(f"Stopped early. To continue: twinstep train{f' {task}' * from_file} --resume {folder}")
+    elif not is_isaaclab(RunFolder(result.folder).read_config().task):
+        print(f"Check it before it goes on a robot: twinstep eval {folder}{f' --task {task}' * from_file}")
 
 
 def _refuse_changes(run: Path, given: dict[str, Any]) -> None:

@@ -16,6 +16,7 @@ from twinstep.machine import available_cores
 from twinstep.mirror import Mirror
 from twinstep.randomness import Random, derive_seed
 from twinstep.sim import Scene, Variation, make_simulator
+from twinstep.sim.backends import default_backend
 from twinstep.sim.terrain import Ground
 
 
@@ -36,7 +37,7 @@ class Env:
         task: Task,
         num_envs: int,
         *,
-        sim: str = "cpu",
+        sim: str | None = None,
         device: torch.device | str = "cpu",
         seed: int = 0,
         threads: int | None = None,
@@ -49,6 +50,7 @@ class Env:
         for name, event in task.events.items():
             event.vary(self.variation, self.scene, np.random.default_rng(derive_seed(seed, name)))
         threads = threads or available_cores()
+        sim = sim or default_backend()
         self.sim = make_simulator(sim, self.scene, self.variation, torch.device(device), threads)
         self.device = self.sim.device
         # Resets draw from a stream of their own, so a backend that skips empty ones sees the same noise.

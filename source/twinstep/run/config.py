@@ -19,11 +19,14 @@ from twinstep.learn.algorithms import Settings, find_algorithm
 from twinstep.machine import available_cores
 from twinstep.motion.files import motions_from_record, motions_to_record
 from twinstep.robot.files import robot_from_record, robot_to_record
+from twinstep.run.isaaclab import IsaacLabTask, is_isaaclab
 from twinstep.run.migration import FORMAT
 from twinstep.run.resources import choose_devices, own_device, parse_device
+from twinstep.sim.backends import simulator_device
 
 UNREGISTERED = "custom"
 MAX_WORLDS = 1 << 24
+Trainable = Task | IsaacLabTask
 
 
 @dataclass(frozen=True)
@@ -69,15 +72,18 @@ class RunConfig:
         """This rank's, for the learner and for the simulator."""
         learner = own_device(choose_devices(self.sim, self.device)[1])
         wanted = own_device(parse_device(self.sim_device)) if self.sim_device else learner
-        actual = wanted if self.sim == "warp" and wanted.type == "cuda" else torch.device("cpu")
+        actual = simulator_device(self.sim, wanted)
         require(not self.sim_device or actual == wanted, f"The {self.sim} simulator cannot run on {wanted}.")
         return learner, actual
 
     def learner_settings(self) -> Settings:
         return _apply(_defaults(self.algo, self.size)[1], self.settings, "learner.")
 
-    def rebuild_task(self, given: str | Task | None = None) -> Task:
+    def rebuild_task(self, given: str | Task | None = None) -> Trainable:
         """The run's task. One from a Python file has to be given again: opening a run never runs code."""
+        if is_isaaclab(self.task):
+            require(given in (None, self.task), f"This run trains {self.task}. Leave the task out.")
+            return _apply(IsaacLabTask(), self.settings, "task.")
         if given is None:
             registered = self.task != UNREGISTERED and not is_file(self.task)
             require(
@@ -93,7 +99,7 @@ class RunConfig:
 
 def plan_run(
     name: str,
-    task: Task,
+    task: Trainable,
     *,
     algo: str,
     size: str | None = None,
@@ -106,12 +112,15 @@ def plan_run(
     minutes: float | None = None,
     changes: Mapping[str, object] = MappingProxyType({}),
     **as_given: Any,
-) -> tuple[RunConfig, Task]:
+) -> tuple[RunConfig, Trainable]:
     """Fill in what the user left open. `as_given` holds fields of `RunConfig` that need no thought."""
     for key in changes:
         require(
             key.startswith(("task.", "learner.")), f"The setting {key!r} must start with task. or learner."
         )
+    if isinstance(task, IsaacLabTask):
+        require(sim in (None, "isaaclab"), f"{name} brings its own simulator. Leave --sim out.")
+        sim = "isaaclab"
     sim, learner_device = choose_devices(sim, device)
     size = size or ("small" if learner_device.type == "cpu" else "full")
     task = _apply(task, changes, "task.")
@@ -119,7 +128,7 @@ def plan_run(
     tuning = task.tuning.get(algo, {}) | task.tuning.get(f"{algo}/{size}", {})
     worlds = tuning.pop("num_envs", worlds)
     worlds = worlds if num_envs is None else num_envs
-    learner = _fit_learner(learner, task, learner_device, tuning, changes)
+    learner = _fit_learner(learner, name, task, learner_device, tuning, changes)
     if steps is None and minutes is None:
         steps = learner.default_steps(worlds * team.size())
     config = RunConfig(
@@ -134,8 +143,8 @@ def plan_run(
         steps=steps,
         minutes=minutes,
         settings=settings.flatten(task, "task.") | settings.flatten(learner, "learner."),
-        robot=robot_to_record(task.robot),
-        motions=motions_to_record(task.motions),
+        robot=robot_to_record(task.robot) if isinstance(task, Task) else {},
+        motions=motions_to_record(task.motions) if isinstance(task, Task) else (),
         versions={package: metadata.version(package) for package in ("twinstep", "torch", "mujoco")},
         **as_given,
     )
@@ -156,7 +165,12 @@ def _defaults(algo: str, size: str) -> tuple[int, Settings]:
 
 
 def _fit_learner(
-    learner: Settings, task: Task, device: torch.device, tuning: dict[str, Any], changes: Mapping[str, object]
+    learner: Settings,
+    name: str,
+    task: Trainable,
+    device: torch.device,
+    tuning: dict[str, Any],
+    changes: Mapping[str, object],
 ) -> Settings:
     """The machine's choices, then the task's, then the user's."""
     machine = {"precision": best_precision(device)} if "precision" in settings.flatten(learner) else {}
@@ -164,7 +178,9 @@ def _fit_learner(
     learner = _apply(learner, changes, "learner.")
     values = settings.flatten(learner)
     if "support" in values and "support" not in tuning and "learner.support" not in changes:
-        learner = settings.override(learner, {"support": _return_range(task, float(str(values["gamma"])))})
+        gamma = float(str(values["gamma"]))
+        support = _return_range(task, gamma) if isinstance(task, Task) else task.return_range(name, gamma)
+        learner = settings.override(learner, {"support": support})
     return learner
 
 

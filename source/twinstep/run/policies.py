@@ -11,16 +11,18 @@ from twinstep.env.environment import Env
 from twinstep.env.registry import is_file, load_task
 from twinstep.env.task import Task
 from twinstep.errors import TwinstepError, require, unknown
+from twinstep.export.network import write_network
 from twinstep.export.writer import MOTIONS_KEY, ROBOT_KEY, write_policy
 from twinstep.files import write_whole
 from twinstep.learn.algorithms import find_algorithm
-from twinstep.learn.protocol import Learner
+from twinstep.learn.protocol import Learner, Spaces
 from twinstep.motion import Motion
 from twinstep.motion.files import motions_from_record
 from twinstep.robot import Robot, load_robot
 from twinstep.robot.files import robot_from_record
-from twinstep.run.config import UNREGISTERED, RunConfig
+from twinstep.run.config import UNREGISTERED, RunConfig, Trainable
 from twinstep.run.folder import RunFolder, read_checkpoint
+from twinstep.run.isaaclab import IsaacLabTask
 from twinstep_deploy import PolicyFile
 
 
@@ -52,7 +54,10 @@ def export_policy(source: str | Path, out: str | Path, *, task: str | Task | Non
     config = folder.read_config()
     built = config.rebuild_task(task)
     state = read_checkpoint(checkpoint) if checkpoint else folder.load_checkpoint()
-    spaces = Env(built, 1, threads=1).spaces
+    if isinstance(built, IsaacLabTask):
+        spaces = built.make_env(config.task, 1, config.devices()[1], 0).spaces
+    else:
+        spaces = Env(built, 1, threads=1).spaces
     learner = find_algorithm(config.algo).make(config.learner_settings(), spaces, 1, torch.device("cpu"), 0)
     try:
         learner.load_policy_state(state["learner"])
@@ -60,14 +65,19 @@ def export_policy(source: str | Path, out: str | Path, *, task: str | Task | Non
         raise TwinstepError(
             f"The checkpoint in {folder.path} does not fit its task. Has that changed?"
         ) from error
-    write_run_policy(config, built, learner, out)
+    write_run_policy(config, built, learner, spaces, out)
     return out
 
 
-def write_run_policy(config: RunConfig, task: Task, learner: Learner, path: Path) -> None:
+def write_run_policy(
+    config: RunConfig, task: Trainable, learner: Learner, spaces: Spaces, path: Path
+) -> None:
     training = {key: getattr(config, key) for key in ("algo", "size", "sim", "num_envs", "seed")}
     about = {"task": config.task, "training": training | {"steps": learner.steps}}
-    write_policy(task, learner.policy(), path, about)
+    if isinstance(task, IsaacLabTask):
+        write_network(learner.policy(), spaces, path, about)
+    else:
+        write_policy(task, learner.policy(), path, about)
 
 
 def policy_task(policy: PolicyFile, task: str | Task | None) -> Task:

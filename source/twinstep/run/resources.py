@@ -6,6 +6,7 @@ from twinstep.errors import TwinstepError, require, unknown
 from twinstep.learn import team
 from twinstep.machine import available_memory
 from twinstep.sim import BACKENDS, Scene
+from twinstep.sim.backends import default_backend
 
 _LARGE_UPDATE = 4096  # rows
 
@@ -15,8 +16,7 @@ def choose_devices(sim: str | None, device: str | None) -> tuple[str, torch.devi
     if sim is not None and sim not in BACKENDS:
         raise unknown("simulator", sim, BACKENDS)
     chosen = parse_device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
-    # AMD's GPUs also answer to "cuda" in torch, but Warp cannot use them.
-    return sim or ("warp" if chosen.type == "cuda" and not torch.version.hip else "cpu"), chosen
+    return sim or default_backend(chosen), chosen
 
 
 def parse_device(name: str) -> torch.device:
@@ -55,9 +55,9 @@ def share_cores(cores: int, device: torch.device, overlapped: bool, update_rows:
 
 
 def world_memory(scene: Scene, sim: str) -> int:
-    """A rough count of the bytes per world: its state, and Warp's solver arrays."""
+    """A rough count of the bytes per world: its state, and the solver's arrays."""
     model = scene.model
-    solver = 16 * model.nv * (scene.contact_capacity()[1] + 3 * model.nv) if sim == "warp" else 0
+    solver = 16 * model.nv * (scene.contact_capacity()[1] + 3 * model.nv) if sim != "cpu" else 0
     return int(400 * (model.nv + model.nbody) + solver)
 
 

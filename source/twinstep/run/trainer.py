@@ -13,13 +13,12 @@ from typing import Any
 
 import torch
 
-from twinstep.env.task import Task
 from twinstep.errors import TwinstepError
 from twinstep.files import WriteError
 from twinstep.learn import team
 from twinstep.learn.algorithms import find_algorithm
 from twinstep.learn.collector import Collector
-from twinstep.run.config import RunConfig
+from twinstep.run.config import RunConfig, Trainable
 from twinstep.run.folder import RunFolder
 from twinstep.run.interrupts import StopRequest
 from twinstep.run.metrics import MetricsLog, Row
@@ -48,15 +47,15 @@ class Progress:
 class Trainer:
     """Close it, since its environment may run in another process."""
 
-    def __init__(self, config: RunConfig, task: Task) -> None:
+    def __init__(self, config: RunConfig, task: Trainable) -> None:
         self.config, self.task, self.seconds, self.stopped = config, task, 0.0, False
         settings, device = config.learner_settings(), config.devices()[0]
         overlapped, rows = collector_kind(config) is not Collector, settings.rows_per_update(config.num_envs)
         physics_threads, self.torch_threads = share_cores(config.threads, device, overlapped, rows)
-        self.collector, spaces = start_worlds(config, task, physics_threads)
+        self.collector, self.spaces = start_worlds(config, task, physics_threads)
         try:
             self.learner = find_algorithm(config.algo).make(
-                settings, spaces, config.num_envs, device, config.seed
+                settings, self.spaces, config.num_envs, device, config.seed
             )
         except BaseException:
             self.close()

@@ -18,10 +18,11 @@ from twinstep.learn import team
 from twinstep.learn.acceleration import torch_threads
 from twinstep.motion import load_motions
 from twinstep.robot import Robot, load_robot
-from twinstep.run.config import UNREGISTERED, RunConfig, plan_run, with_budget
+from twinstep.run.config import UNREGISTERED, RunConfig, Trainable, plan_run, with_budget
 from twinstep.run.evaluation import film
 from twinstep.run.folder import RunFolder
 from twinstep.run.interrupts import StopRequest, stop_requests
+from twinstep.run.isaaclab import IsaacLabTask, is_isaaclab
 from twinstep.run.metrics import read_metrics
 from twinstep.run.policies import write_run_policy
 from twinstep.run.trainer import Progress, Trainer
@@ -66,9 +67,15 @@ def train(
     on_progress: OnProgress | None = None,
 ) -> TrainResult:
     """Train a task into a new run folder. The arguments are the flags of `twinstep train`."""
+    built: Trainable
     if isinstance(task, Task):
         require(robot is motion is None, "A Task already has its robot and motions. Leave them out.")
         name, built = UNREGISTERED, task
+    elif is_isaaclab(task):
+        require(
+            robot is motion is None, "An Isaac Lab task has its own robot. Leave --robot and --motion out."
+        )
+        name, built = task, IsaacLabTask()
     else:
         robot = load_robot(robot) if isinstance(robot, str | Path) else robot
         built = load_task(task, robot, load_motions(motion) if motion else ())
@@ -150,7 +157,7 @@ def _run(
         if not team.rank():
             log.info("Saved at %s steps. Exporting the policy.", f"{trainer.learner.steps:,}")
             trainer.save_experience(folder)
-            write_run_policy(config, trainer.task, trainer.learner, folder.policy_file)
+            write_run_policy(config, trainer.task, trainer.learner, trainer.spaces, folder.policy_file)
             # Whoever stops a run is waiting, and a scheduler's grace period is short.
             clip = _try_filming(folder, trainer.task) if video and not (stop or trainer.stopped) else None
             page = render_report(config.task, _facts(trainer), rows, config.settings, clip)
@@ -167,7 +174,9 @@ def _facts(trainer: Trainer) -> dict[str, str]:
     return facts | {key: str(getattr(trainer.config, key)) for key in chosen} | {"ranks": str(team.size())}
 
 
-def _try_filming(folder: RunFolder, task: Task) -> Path | None:
+def _try_filming(folder: RunFolder, task: Trainable) -> Path | None:
+    if isinstance(task, IsaacLabTask):
+        return None
     try:
         return film(folder.policy_file, folder.path / "video.mp4", task=task)
     except TwinstepError as error:
@@ -188,7 +197,7 @@ def _announcement(config: RunConfig, path: Path) -> str:
 
 
 def _fresh_path(name: str) -> Path:
-    stem = Path("runs") / f"{name.removesuffix('.py')}-{time.strftime('%Y%m%d-%H%M%S')}"
+    stem = Path("runs") / f"{name.removesuffix('.py').replace(':', '-')}-{time.strftime('%Y%m%d-%H%M%S')}"
     path, count = stem, 1
     while path.exists():
         count += 1
