@@ -1,6 +1,7 @@
 """`twinstep bench`."""
 
 import dataclasses
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -82,6 +83,7 @@ class GpuFlags:
 
 def bench(arguments: list[str]) -> int | None:
     """Measure speed and memory."""
+    actions: dict[str, Callable[[list[str]], int | None]]
     actions = {"env": _env, "learner": _learner, "scale": _scale, "walk": _walk, "gpu": _gpu}
     return actions[pick_action("bench", arguments, *actions)](arguments[1:])
 

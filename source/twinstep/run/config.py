@@ -16,6 +16,7 @@ from twinstep.errors import TwinstepError, require, unknown
 from twinstep.learn import team
 from twinstep.learn.acceleration import best_precision
 from twinstep.learn.algorithms import Settings, find_algorithm
+from twinstep.learn.flashsac import FlashSacSettings
 from twinstep.machine import available_cores
 from twinstep.motion.files import motions_from_record, motions_to_record
 from twinstep.robot.files import robot_from_record, robot_to_record
@@ -177,7 +178,8 @@ def _fit_learner(
     learner = settings.override(learner, machine | tuning)
     learner = _apply(learner, changes, "learner.")
     values = settings.flatten(learner)
-    if "support" in values and "support" not in tuning and "learner.support" not in changes:
+    chosen = "support" in tuning or "learner.support" in changes or isinstance(learner, FlashSacSettings)
+    if "support" in values and not chosen:  # FlashSAC fits the rewards to its range instead
         gamma = float(str(values["gamma"]))
         support = _return_range(task, gamma) if isinstance(task, Task) else task.return_range(name, gamma)
         learner = settings.override(learner, {"support": support})
