@@ -8,6 +8,7 @@ from twinstep.env.exams import RoughExam
 from twinstep.env.terms import gait, observations, privileged, randomisers, rewards, terminations
 from twinstep.env.terms.terrain import TerrainCurriculum
 from twinstep.randomness import Range
+from twinstep.settings import override
 from twinstep_tasks.walk import T1_PAYLOAD, walk
 
 UPPER_BODY_SCALE, UPPER_BODY_WEIGHT = 0.08, 3.0
@@ -52,8 +53,8 @@ def walk_rough(robot: Robot, *, payload: Range | None = None) -> Task:
         },
         exam=RoughExam(),
         tuning={
-            "fastsac": {"gamma": 0.975, "entropy_per_action": -0.5},
-            "fastsac/small": {"iterations": 16_000, "actor_widths": (192, 128)},
+            "fastsac": {"gamma": 0.975, "n_step": 3, "entropy_per_action": -0.5},
+            "fastsac/small": {"iterations": 16_000, "critics": 2, "actor_widths": (192, 128)},
         },
     )
 
@@ -65,4 +66,20 @@ def g1_walk_rough(robot: Robot | None = None) -> Task:
 
 def t1_walk_rough(robot: Robot | None = None) -> Task:
     """A Booster T1 follows velocity commands over bumps, slopes, steps and pits."""
-    return walk_rough(robot or load_robot("t1"), payload=T1_PAYLOAD)
+    task = walk_rough(robot or load_robot("t1"), payload=T1_PAYLOAD)
+    # With its weaker motors a push is harder to catch, so it meets more of them, for longer.
+    changes = {
+        "events.pushes.speed": (0.5, 1.3),
+        "events.pushes.seconds": (1.5, 4.0),
+        "actions.smoothing": 0.4,
+        "rewards.alive.weight": 5.0,
+        "rewards.action_rate.weight": -0.9,
+        "rewards.steady_speed.weight": 10.0,
+        "rewards.steady_speed.tolerance": 0.5,
+    }
+    small = {"num_envs": 384, "batch_size": 1024, "critics": 1, "iterations": 28_000, "final_rate": 1e-4}
+    tuning = {
+        "fastsac": task.tuning["fastsac"] | {"gamma": 0.98},
+        "fastsac/small": task.tuning["fastsac/small"] | small,
+    }
+    return dataclasses.replace(override(task, changes), tuning=tuning)

@@ -49,7 +49,7 @@ class Flags:
     out: Path | None = None
     """A new folder for the run. By default one under runs/."""
     resume: Path | None = None
-    """Continue this run. --minutes or --steps sets a new total."""
+    """Continue this run. --minutes or --steps sets a new total, and rewards and events may change."""
     checkpoint_seconds: float | None = None
     """Time between checkpoints. 30 by default."""
     kept_checkpoints: int | None = None
@@ -79,8 +79,8 @@ def train(arguments: list[str]) -> None:
             changeable = {
                 key: given.pop(key) for key in ("task", "minutes", "steps", "threads") if key in given
             }
-            _refuse_changes(run, given | settings)
-            result = training.resume(run, **changeable, video=video, on_progress=show)
+            _refuse_changes(run, given)
+            result = training.resume(run, **changeable, settings=settings, video=video, on_progress=show)
         else:
             result = training.train(**given, settings=settings, video=video, on_progress=show)
     if os.environ.get("RANK", "0") != "0":  # under torchrun, rank 0 speaks for all
@@ -103,5 +103,5 @@ def _refuse_changes(run: Path, given: dict[str, Any]) -> None:
     stored = vars(RunFolder(run).read_config()) | {"out": run}
     for name, value in given.items():
         if stored.get(name) != value:
-            flag = name if "." in name else name.replace("_", "-")
+            flag = name.replace("_", "-")
             raise TwinstepError(f"A resumed run keeps its own --{flag}. Leave it out, or start a new run.")

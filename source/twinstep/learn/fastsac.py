@@ -34,6 +34,7 @@ FULL = FastSacSettings(
     updates=8,
     actor_every=4,
     horizon=1,
+    n_step=3,
     tau=0.125,
     rate=3e-4,
     final_rate=1e-4,

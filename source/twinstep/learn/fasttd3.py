@@ -38,6 +38,7 @@ FULL = FastTd3Settings(
     batch_size=8192,
     updates=4,
     horizon=1,
+    n_step=3,
     rate=3e-4,
     final_rate=1e-4,
     weight_decay=0.1,

@@ -24,11 +24,16 @@ from twinstep.randomness import Random, Range
 class FlashSacSettings(FastSacSettings):
     actor_widths: tuple[int, ...] = (64,)
     """One entry per residual block, all equal."""
-    critic_widths: tuple[int, ...] = (64,)
+    critic_widths: tuple[int, ...] = (128,)
     support: Range = (-1.0, 5.0)
     """Of scaled returns, the largest of which is brought to the top of this range."""
+    n_step: int = 3
+    rate: float = 7e-4
+    final_rate: float = 1e-4
+    iterations: int = 16_000
+    action_cost: float = 0.002
     weight_decay: float = 0.0
-    initial_alpha: float = 0.002
+    initial_alpha: float = 0.001
     entropy_per_action: float = -0.478
     longest_hold: int = 16
     """Exploration noise is held for n steps, up to this many, with a chance that falls as 1/n²."""

@@ -27,6 +27,8 @@ from twinstep.sim.backends import simulator_device
 
 UNREGISTERED = "custom"
 MAX_WORLDS = 1 << 24
+# What a resumed run may change: none of it alters what the networks' inputs and outputs mean.
+_TUNABLE = ("task.rewards.", "task.events.", "learner.iterations", "learner.steps", "learner.final_")
 Trainable = Task | IsaacLabTask
 
 
@@ -115,10 +117,7 @@ def plan_run(
     **as_given: Any,
 ) -> tuple[RunConfig, Trainable]:
     """Fill in what the user left open. `as_given` holds fields of `RunConfig` that need no thought."""
-    for key in changes:
-        require(
-            key.startswith(("task.", "learner.")), f"The setting {key!r} must start with task. or learner."
-        )
+    _require_groups(changes)
     if isinstance(task, IsaacLabTask):
         require(sim in (None, "isaaclab"), f"{name} brings its own simulator. Leave --sim out.")
         sim = "isaaclab"
@@ -156,6 +155,38 @@ def with_budget(config: RunConfig, steps: int | None, minutes: float | None) -> 
     if steps is None and minutes is None:
         return config
     return dataclasses.replace(config, steps=steps, minutes=minutes)
+
+
+def with_settings(
+    config: RunConfig, task: Trainable, changes: Mapping[str, object]
+) -> tuple[RunConfig, Trainable]:
+    """For a resumed run. A new length of schedule is also its new budget."""
+    if not changes:
+        return config, task
+    _require_groups(changes)
+    task, learner = _apply(task, changes, "task."), _apply(config.learner_settings(), changes, "learner.")
+    after = settings.flatten(task, "task.") | settings.flatten(learner, "learner.")
+    changed = [name for name, value in after.items() if not _same(value, config.settings.get(name, value))]
+    for name in changed:
+        require(
+            name.startswith(_TUNABLE),
+            f"A resumed run keeps its own --{name}. Leave it out, or start a new run.",
+        )
+    config = dataclasses.replace(config, settings=after)
+    if {"learner.iterations", "learner.steps"} & set(changed):
+        config = with_budget(config, learner.default_steps(config.num_envs * team.size()), None)
+    return config, task
+
+
+def _same(value: object, stored: object) -> bool:
+    return value == (tuple(stored) if isinstance(stored, list) else stored)
+
+
+def _require_groups(changes: Mapping[str, object]) -> None:
+    for key in changes:
+        require(
+            key.startswith(("task.", "learner.")), f"The setting {key!r} must start with task. or learner."
+        )
 
 
 def _defaults(algo: str, size: str) -> tuple[int, Settings]:

@@ -18,7 +18,7 @@ from twinstep.learn import team
 from twinstep.learn.acceleration import torch_threads
 from twinstep.motion import load_motions
 from twinstep.robot import Robot, load_robot
-from twinstep.run.config import UNREGISTERED, RunConfig, Trainable, plan_run, with_budget
+from twinstep.run.config import UNREGISTERED, RunConfig, Trainable, plan_run, with_budget, with_settings
 from twinstep.run.evaluation import film
 from twinstep.run.folder import RunFolder
 from twinstep.run.interrupts import StopRequest, stop_requests
@@ -117,10 +117,14 @@ def resume(
     minutes: float | None = None,
     steps: int | None = None,
     threads: int | None = None,
+    settings: Mapping[str, object] | None = None,
     video: bool = True,
     on_progress: OnProgress | None = None,
 ) -> TrainResult:
-    """Continue a run from its last whole checkpoint. A new budget counts from the run's very start."""
+    """Continue a run from its last whole checkpoint. A new budget counts from the run's very start.
+
+    `settings` may change rewards, events and the schedule, to fine-tune.
+    """
     folder = RunFolder(Path(run))
 
     def tidy_and_find_checkpoint() -> bool:
@@ -129,12 +133,14 @@ def resume(
         return any(folder.checkpoints.glob("step-*")) or bool(read_metrics(folder.path))
 
     with team.joined(), contextlib.ExitStack() as stack:
-        config = with_budget(team.from_leader(folder.read_config), steps, minutes)
+        config = team.from_leader(folder.read_config)
+        config, built = with_settings(config, config.rebuild_task(task), settings or {})
+        config = with_budget(config, steps, minutes)
         if threads is not None:
             config = dataclasses.replace(config, threads=threads)
         stop = stack.enter_context(stop_requests())
         # Before the lock, which a forked collector would otherwise hold too.
-        trainer = stack.enter_context(contextlib.closing(Trainer(config, config.rebuild_task(task))))
+        trainer = stack.enter_context(contextlib.closing(Trainer(config, built)))
         team.from_leader(lambda: stack.enter_context(folder.locked()))
         if team.from_leader(tidy_and_find_checkpoint):
             trainer.restore(folder)
