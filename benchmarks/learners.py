@@ -47,18 +47,17 @@ def _table(rows: dict[str, dict[str, Any]]) -> str:
 
 
 def _plot(out: Path, learners: tuple[str, ...]) -> None:
-    figure = Figure(figsize=(9, 3.4), layout="constrained")
-    by_time, by_steps = figure.subplots(1, 2, sharey=True)
+    figure = Figure(figsize=(7, 3.6), layout="constrained")
+    panel = figure.subplots()
     for algo in learners:
-        rows = [row for row in read_metrics(out / algo) if "reward" in row]
-        seconds, steps, reward = np.array([[row["seconds"], row["steps"], row["reward"]] for row in rows]).T
-        by_time.plot(seconds / 60, reward, label=algo)
-        by_steps.plot(steps / 1e6, reward)
-    by_time.set(xlabel="Minutes of training", ylabel="Reward per second, while exploring")
-    by_steps.set(xlabel="Million steps")
-    by_time.legend(frameon=False)
-    for panel in (by_time, by_steps):
-        panel.spines[["top", "right"]].set_visible(False)
+        rows = np.array(
+            [[row["steps"], row["reward"]] for row in read_metrics(out / algo) if "reward" in row]
+        )
+        steps, reward = np.array([part.mean(0) for part in np.array_split(rows, min(len(rows), 60))]).T
+        panel.plot(steps / 1e6, reward, label=algo)
+    panel.set(xlabel="Million steps", ylabel="Reward per second, while exploring")
+    panel.legend(frameon=False)
+    panel.spines[["top", "right"]].set_visible(False)
     figure.savefig(out / "learners.png", dpi=110)
 
 
