@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import multiprocessing
 import os
 import signal
 import subprocess
@@ -16,7 +17,7 @@ import twinstep
 from helpers import TINY, TWINSTEP, Slider, assert_identical
 from twinstep import Reward, Signal, TwinstepError
 from twinstep.learn.algorithms import ALGORITHMS
-from twinstep.learn.collector import CAN_FORK, Collector, ProcessCollector, ThreadCollector
+from twinstep.learn.collector import Collector, ProcessCollector, ThreadCollector, can_fork
 from twinstep.learn.fastsac import FastSac
 from twinstep.run import trainer
 from twinstep.run.config import plan_run
@@ -24,7 +25,7 @@ from twinstep.run.folder import RunFolder
 from twinstep.run.worlds import collector_kind
 from twinstep.settings import override
 
-pytestmark = pytest.mark.skipif(not CAN_FORK, reason="the collector's process needs Linux")
+pytestmark = pytest.mark.skipif(not can_fork(), reason="the collector's process needs Linux")
 CPU = torch.device("cpu")
 
 
@@ -82,6 +83,11 @@ def test_a_run_without_overlap_gives_the_same_policy_file(tiny_run, tmp_path):
     kinds = [collector_kind(RunFolder(run.folder).read_config()) for run in (tiny_run, serial)]
     assert kinds == [ProcessCollector, Collector]
     assert serial.policy.read_bytes() == tiny_run.policy.read_bytes()
+
+
+def test_a_worker_of_a_pool_collects_in_a_thread(tiny_run, monkeypatch):
+    monkeypatch.setattr(multiprocessing.current_process(), "daemon", True)
+    assert collector_kind(RunFolder(tiny_run.folder).read_config()) is ThreadCollector
 
 
 def children():

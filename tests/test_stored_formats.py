@@ -1,4 +1,4 @@
-"""Files that format 1 wrote must open for good. Never regenerate them: migrate the reader instead."""
+"""Files that each format wrote must open for good. Never regenerate them: migrate the reader instead."""
 
 import shutil
 from pathlib import Path
@@ -10,6 +10,9 @@ import twinstep
 from twinstep.run.policies import policy_task
 
 STORED = Path(__file__).parent / "stored" / "run-format-1"
+every_format = pytest.mark.parametrize(
+    "run", sorted(STORED.parent.glob("run-format-*")), ids=lambda run: run.name
+)
 
 
 def first_targets(path):
@@ -20,13 +23,15 @@ def first_targets(path):
     return target
 
 
-def test_a_stored_run_exports_the_policy_that_it_did_then(tmp_path):
-    exported = twinstep.export_policy(STORED, tmp_path / "policy.onnx")
-    np.testing.assert_allclose(first_targets(exported), first_targets(STORED), atol=1e-5)
+@every_format
+def test_a_stored_run_exports_the_policy_that_it_did_then(run, tmp_path):
+    exported = twinstep.export_policy(run, tmp_path / "policy.onnx")
+    np.testing.assert_allclose(first_targets(exported), first_targets(run), atol=1e-5)
 
 
-def test_a_stored_run_resumes(tmp_path):
-    assert twinstep.resume(shutil.copytree(STORED, tmp_path / "run"), steps=100, video=False).steps == 100
+@every_format
+def test_a_stored_run_resumes(run, tmp_path):
+    assert twinstep.resume(shutil.copytree(run, tmp_path / "run"), steps=96, video=False).steps == 96
 
 
 def test_a_stored_policy_brings_its_robot():

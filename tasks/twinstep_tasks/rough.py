@@ -16,7 +16,7 @@ UPPER_BODY_SCALE, UPPER_BODY_WEIGHT = 0.08, 3.0
 
 def walk_rough(robot: Robot, *, payload: Range | None = None) -> Task:
     """Any biped, given with --robot, follows velocity commands on rough ground."""
-    flat, roles = walk(robot, payload=payload), robot.roles
+    flat, roles = walk(robot, payload=payload, period=0.64), robot.roles
     mass = flat.events["mass"]
     assert isinstance(mass, randomisers.Mass)
     upper_body = robot.joints("waist", "arm", "head")

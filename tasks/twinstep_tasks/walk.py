@@ -16,11 +16,13 @@ POSE_WEIGHT = {"pitch": 0.05, "roll": 1.0, "yaw": 3.0}
 T1_PAYLOAD = (-1.0, 7.0)
 
 
-def walk(robot: Robot, *, payload: Range | None = None) -> Task:
+def walk(robot: Robot, *, payload: Range | None = None, period: float | None = None) -> Task:
     """Any biped, given with --robot, follows velocity commands on flat ground."""
     legs, masses = robot.joints("leg"), robot.model.body_mass
     size = min(1.0, robot.standing_height / 0.6)  # the lengths below suit a robot of 0.6 m at the hip or more
     payload = payload or (-min(1.0, 0.3 * float(masses[1])), min(4.0, 0.13 * float(masses.sum())))
+    # A brisk gait keeps steps short at full speed. Longer legs than the G1's swing more slowly.
+    period = period or round(0.58 * max(1.0, robot.standing_height / 0.78) ** 0.5, 2)
     pose_weights = {joint: POSE_WEIGHT[robot.axis(joint)] for joint in legs}
     return Task(
         robot=robot,
@@ -28,7 +30,7 @@ def walk(robot: Robot, *, payload: Range | None = None) -> Task:
         physics=Physics(time_step=0.01, welded=robot.joints("arm", "head")),
         actions=Actions(
             {joint: ACTION_SCALE[robot.axis(joint)] for joint in legs},
-            centre=partial(gait.stepping, lift=0.065 * size, stride_seconds=0.16),
+            centre=partial(gait.stepping, lift=0.065 * size, stride_seconds=period / 4),
             smoothing=0.5,
             centre_smoothing=0.4,
         ),
@@ -41,7 +43,7 @@ def walk(robot: Robot, *, payload: Range | None = None) -> Task:
             "joint_offsets": observations.joint_offsets,
             "joint_speeds": observations.joint_speeds,
             "last_action": observations.last_action,
-            "gait_clock": gait.clock,
+            "gait_clock": partial(gait.clock, period=period),
             "turn_lag": observations.turn_lag,
         },
         privileged={
@@ -61,7 +63,9 @@ def walk(robot: Robot, *, payload: Range | None = None) -> Task:
             "foot_swing": Reward(
                 5.5, partial(rewards.foot_swing, height=0.07 * size, tolerance=0.045 * size)
             ),
-            "foot_placement": Reward(3.0, rewards.foot_placement),
+            "foot_placement": Reward(
+                3.0, partial(rewards.foot_placement, stride_seconds=round(0.22 * period, 2))
+            ),
             "standing_lift": Reward(-1.0, rewards.standing_lift, ramped=True),
             "action_rate": Reward(-1.2, rewards.action_rate, ramped=True),
             # Off, since it slows learning. A long run can afford it, and gets calmer targets.

@@ -24,8 +24,11 @@ from torch import Tensor
 from twinstep.errors import TwinstepError
 
 T = TypeVar("T")
-CAN_FORK = sys.platform == "linux"
-"""Only a fork can hand over a task made of closures, and only Linux forks safely."""
+
+
+def can_fork() -> bool:
+    """Only a fork can hand over a task made of closures. Linux alone forks safely, and no worker of a Pool may."""
+    return sys.platform == "linux" and not multiprocessing.current_process().daemon
 
 
 class CollectorError(TwinstepError):

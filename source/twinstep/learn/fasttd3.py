@@ -15,7 +15,7 @@ from twinstep.randomness import Range
 
 @dataclass(frozen=True)
 class FastTd3Settings(OffPolicySettings):
-    iterations: int = 14_000
+    iterations: int = 11_000
     exploration: Range = (0.05, 0.35)
     """Deviations of the noise on actions, spread evenly over the worlds."""
     target_noise: float = 0.1

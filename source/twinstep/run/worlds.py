@@ -8,7 +8,7 @@ from twinstep.env.environment import Env
 from twinstep.errors import require
 from twinstep.learn import team
 from twinstep.learn.algorithms import find_algorithm
-from twinstep.learn.collector import CAN_FORK, Collector, ProcessCollector, ThreadCollector
+from twinstep.learn.collector import Collector, ProcessCollector, ThreadCollector, can_fork
 from twinstep.learn.protocol import Spaces
 from twinstep.run.config import RunConfig, Trainable
 from twinstep.run.isaaclab import IsaacLabTask, is_isaaclab
@@ -57,4 +57,4 @@ def collector_kind(config: RunConfig) -> type[Collector]:
     if not (config.overlap and find_algorithm(config.algo).overlaps) or config.devices()[1].type != "cpu":
         return Collector
     # The other engines keep threads and caches that a fork would break.
-    return ProcessCollector if CAN_FORK and config.sim == "cpu" else ThreadCollector
+    return ProcessCollector if can_fork() and config.sim == "cpu" else ThreadCollector
