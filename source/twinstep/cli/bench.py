@@ -115,7 +115,7 @@ def _learner(arguments: list[str]) -> None:
         "  training       {training_steps_per_s:,.0f} steps/s\n"
         "  learner alone  {learner_steps_per_s:,.0f} steps/s"
     )
-    options = _options(flags) | {"settings": settings}
+    options: dict[str, Any] = _options(flags) | {"settings": settings}
     answer(flags.json, lambda: dataclasses.asdict(bench_learner(**options)), template.format_map)
 
 
