@@ -73,9 +73,9 @@ def test_the_viewer_follows_a_run_as_it_trains(tiny_run, tmp_path, monkeypatch):
     monkeypatch.setattr(playing, "_LOOK_SECONDS", 0)
     run = shutil.copytree(tiny_run.folder, tmp_path / "run")
     player = Player(run, port=0)
-    twinstep.resume(run, steps=800, video=False)
+    twinstep.resume(run, steps=832, video=False)
     player.run(iter([False, True]).__next__)
-    assert player.policy.meta["training"]["steps"] == 800
+    assert player.policy.meta["training"]["steps"] == 832
 
 
 def test_a_taken_port_is_an_error():

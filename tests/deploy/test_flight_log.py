@@ -61,7 +61,8 @@ def test_the_mcap_projects_own_reader_finds_every_tick_by_joint_name(flight):
 
 
 def test_a_killed_runtime_leaves_every_tick_and_repair_completes_the_file(tmp_path, cli):
-    path, environment = tmp_path / "log.mcap", os.environ | {"PYTHONPATH": str(Path(__file__).parent)}
+    folders = os.pathsep.join(map(str, Path(__file__).parents[:2]))
+    path, environment = tmp_path / "log.mcap", os.environ | {"PYTHONPATH": folders}
     done = subprocess.run([sys.executable, "-c", KILLED, path], env=environment, cwd=ROOT, timeout=300)
     log = read_log(path)
     assert (done.returncode, log.complete) == (-signal.SIGKILL, False)
