@@ -11,7 +11,7 @@ walk: install
 	$(BIN)/twinstep train g1-walk $(ARGS)
 
 test: install
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
 
 test-slow: install
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[mjx]'

@@ -11,8 +11,10 @@ import numpy as np
 import pytest
 import torch
 
+import twinstep
 from helpers import ROOT, assert_identical
 from twinstep import Terrain, TwinstepError
+from twinstep.env.planner import Planner
 from twinstep.sim import BACKENDS, Scene, Variation, backends, make_simulator
 from twinstep.sim.agreement import TOLERANCE, landing, reference
 from twinstep.sim.terrain import Ground
@@ -263,6 +265,25 @@ def test_compound_joints(backend, g1_walk):
         assert (
             gap(run(simulate(backend, scene, varied(scene)), *motion), expected(scene, *motion)) < TOLERANCE
         )
+
+
+@pytest.mark.slow
+@row("An arm at a table, with cameras", backends.ARMS)
+def test_an_arm_lifts_what_its_cameras_see(backend):
+    task = twinstep.load_task("so101-lift")
+    if refuses(backend, backends.ARMS, scene_of(task)):
+        return
+    from twinstep.vla.worlds import Worlds  # Isaac Lab's environment lacks the vla extra
+
+    worlds, reference = (
+        Worlds(twinstep.Env(task, 4, sim=name), name, ("wrist", "front"), 64) for name in (backend, "cpu")
+    )
+    assert (worlds.views().images.int() - reference.views().images).abs().float().mean() < 4
+    planner, lifted = Planner(worlds.env, task.vision.demonstrator, torch.zeros(4, 6)), torch.zeros(4)
+    for _ in range(25):
+        worlds.env.step_targets(planner.targets())
+        lifted += worlds.env.endings["success"]
+    assert lifted.count_nonzero() >= 3
 
 
 @row("The shipped `g1-walk` passes its exam")

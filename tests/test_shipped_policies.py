@@ -9,8 +9,9 @@ SHIPPED = twinstep_assets.shipped_policies()
 
 @pytest.mark.parametrize("name", SHIPPED)
 def test_a_shipped_policy_is_small_and_says_how_it_was_made(name):
-    assert SHIPPED[name].stat().st_size < 1_000_000
-    assert f"twinstep train {name} " in (twinstep_assets.POLICIES / "README.md").read_text()
+    most, command = (10_000_000, "vla demos") if "so101" in name else (1_000_000, "train")
+    assert SHIPPED[name].stat().st_size < most
+    assert f"twinstep {command} {name} " in (twinstep_assets.POLICIES / "README.md").read_text()
 
 
 @needs_shared

@@ -6,6 +6,7 @@ ROBOTS = Path(__file__).parent / "robots"
 POLICIES = Path(__file__).parent / "policies"
 G1 = ROBOTS / "g1.toml"
 G1_23DOF = ROBOTS / "g1_23dof.toml"
+SO101 = ROBOTS / "so101.toml"
 T1 = ROBOTS / "t1.toml"
 G1_ROUTINE = Path(__file__).parent / "motions" / "g1-routine.npz"
 

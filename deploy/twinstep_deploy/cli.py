@@ -12,8 +12,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from twinstep_deploy.arm.cli import drive_arm
 from twinstep_deploy.controls import keyboard
-from twinstep_deploy.errors import TwinstepError
+from twinstep_deploy.errors import TwinstepError, missing_extra
 
 if TYPE_CHECKING:
     from twinstep_deploy.controls.intent import Control
@@ -37,6 +38,8 @@ def main(
                 return _repair(words[1:], f"{program} repair")
             if words[:1] == ["excite"]:
                 return _excite(words[1:], f"{program} excite", find)
+            if words[:1] == ["arm"] or any(word.partition("=")[0] == "--instruction" for word in words):
+                return drive_arm(words[words[0] == "arm" :], f"{program} arm", find)
             return _deploy(words, program, find)
     except TwinstepError as error:
         print(f"error: {error}", file=sys.stderr)
@@ -47,7 +50,9 @@ def main(
 
 def _deploy(words: list[str], program: str, find: Callable[[str], Path]) -> int:
     parser = _robot_parser(program, "Drive a robot from policy files. Nothing is sent until you arm it.")
-    parser.epilog = f"{_BUTTONS}. {keyboard.HELP}. Other commands, each with --help: excite, plot, repair."
+    parser.epilog = (
+        f"{_BUTTONS}. {keyboard.HELP}. Other commands, each with --help: arm, excite, plot, repair."
+    )
     parser.add_argument("policy", nargs="+", help="a walking policy, and any others to switch to")
     flags = parser.parse_args(words)
     return _drive([find(policy) for policy in flags.policy], flags, None)
@@ -132,7 +137,6 @@ def _plot(words: list[str], program: str) -> int:
         "--span", nargs=2, type=float, default=(0, math.inf), metavar=("FROM", "TO"), help="seconds"
     )
     flags = parser.parse_args(words)
-    from twinstep_deploy.link import missing_extra
     from twinstep_deploy.log.reader import read_log
 
     log = read_log(flags.log)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from twinstep_deploy.controls.pad import Pad
-from twinstep_deploy.errors import TwinstepError
+from twinstep_deploy.errors import TwinstepError, missing_extra
 from twinstep_deploy.hardware import Hardware
 
 Vector = NDArray[np.float64]
@@ -85,13 +85,6 @@ def open_link(hardware: Hardware, interface: str, domain: int) -> Link:
         return BoosterLink(hardware, interface, domain)
     except ImportError as error:
         raise missing_extra(hardware.transport, error) from error
-
-
-def missing_extra(extra: str, error: ImportError) -> TwinstepError:
-    return TwinstepError(
-        f"This needs the {extra} extra ({error}). In the checkout, run pip install './deploy[{extra}]' "
-        f"on the robot's computer, or pip install '.[{extra}]' where all of twinstep is installed."
-    )
 
 
 def check_network(interface: str, domain: int) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnxruntime
@@ -15,8 +16,15 @@ MAX_BYTES = 1 << 30
 OUTPUTS = ["joint_target", "next_state"]
 
 
-class PolicyFile:
-    """A checked policy file. It keeps no memory: pass each call's state to the next."""
+def one_thread() -> onnxruntime.SessionOptions:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    options.log_severity_level = 4
+    return options
+
+
+class CheckedModel:
+    """What policy files of every kind share: a graph that loads, and sound metadata."""
 
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path)
@@ -32,12 +40,9 @@ class PolicyFile:
             raise TwinstepError(f"{self.path} {error}. Export the policy again, or copy it again.") from error
 
     def _load(self, content: bytes) -> None:
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = options.inter_op_num_threads = 1
-        options.log_severity_level = 4
         try:
             self._session = onnxruntime.InferenceSession(
-                content, options, providers=["CPUExecutionProvider"], enable_fallback=False
+                content, one_thread(), providers=["CPUExecutionProvider"], enable_fallback=False
             )
             self.attachments: dict[str, str] = dict(self._session.get_modelmeta().custom_metadata_map)
             shapes = {entry.name: entry.shape for entry in self._session.get_inputs()}
@@ -50,6 +55,24 @@ class PolicyFile:
         self.meta, self.joints = read_metadata(self.attachments.pop(METADATA_KEY))
         if "graph_sha256" in self.meta and self.meta["graph_sha256"] != graph_digest(content):
             raise ValueError("is damaged: its graph does not match graph_sha256 in its metadata")
+        self._check(shapes)
+
+    def _check(self, shapes: dict[str, list[Any]]) -> None:
+        """Of the inputs. Raises ValueError with a phrase that completes "The file ..."."""
+
+    @property
+    def control_dt(self) -> float:
+        return float(self.meta["control_dt"])
+
+
+class PolicyFile(CheckedModel):
+    """A checked policy file. It keeps no memory: pass each call's state to the next."""
+
+    def _check(self, shapes: dict[str, list[Any]]) -> None:
+        if self.meta["kind"] == "vla":
+            raise TwinstepError(
+                f"{self.path} is a vla policy. Deploy it with --instruction, or use twinstep.vla in Python."
+            )
         if "state" not in shapes or not all(len(s) == 2 and isinstance(s[1], int) for s in shapes.values()):
             raise ValueError("does not have the inputs of a policy file")
         if "command" in shapes and "command_ranges" not in self.meta:
@@ -66,10 +89,6 @@ class PolicyFile:
             raise ValueError("does not run") from error
         if target.shape != (1, len(self.joints)) or state.shape != (1, self.state_size):
             raise ValueError("has outputs that do not match the joints in its metadata")
-
-    @property
-    def control_dt(self) -> float:
-        return float(self.meta["control_dt"])
 
     def start(self, count: int = 1) -> Array:
         """The state of `count` robots before their first tick."""

@@ -16,7 +16,7 @@ from twinstep.errors import TwinstepError, require, unknown
 T = TypeVar("T")
 Value = bool | int | float | str | tuple[float, ...]
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
-_FIXED = ("robot", "kind", "motions", "exam", "tuning")
+_FIXED = ("robot", "kind", "motions", "exam", "tuning", "vision", "catalogue")
 
 
 def flatten(node: object, prefix: str = "") -> dict[str, Value]:

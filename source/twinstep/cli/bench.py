@@ -53,6 +53,19 @@ class ScaleFlags:
 
 
 @dataclass(frozen=True)
+class ChunkFlags:
+    """A vla policy's chunks per second, split into physics, rendering and network."""
+
+    policy: str = "so101-pick-place"
+    """A policy file, a run folder, or the name of a shipped policy."""
+    worlds: tuple[int, ...] = (128, 1280)
+    chunks: int = 8
+    """Timed chunks of all worlds."""
+    sim: str = "cpu"
+    json: bool = False
+
+
+@dataclass(frozen=True)
 class WalkFlags:
     """Time-to-walk of default runs, then rsl-rl-lib's PPO for ten times as long."""
 
@@ -84,7 +97,14 @@ class GpuFlags:
 def bench(arguments: list[str]) -> int | None:
     """Measure speed and memory."""
     actions: dict[str, Callable[[list[str]], int | None]]
-    actions = {"env": _env, "learner": _learner, "scale": _scale, "walk": _walk, "gpu": _gpu}
+    actions = {
+        "env": _env,
+        "learner": _learner,
+        "scale": _scale,
+        "walk": _walk,
+        "chunks": _chunks,
+        "gpu": _gpu,
+    }
     return actions[pick_action("bench", arguments, *actions)](arguments[1:])
 
 
@@ -117,6 +137,21 @@ def _learner(arguments: list[str]) -> None:
     )
     options: dict[str, Any] = _options(flags) | {"settings": settings}
     answer(flags.json, lambda: dataclasses.asdict(bench_learner(**options)), template.format_map)
+
+
+def _chunks(arguments: list[str]) -> None:
+    flags = parse(ChunkFlags, "bench chunks", arguments)
+    from twinstep.bench.chunks import bench_chunks
+
+    template = (
+        "{worlds:>6,} worlds  {chunks_per_s:6,.0f} chunks/s  ms a chunk: physics {physics_ms:.2f}, "
+        "rendering {rendering_ms:.2f}, network {network_ms:.2f}"
+    )
+    answer(
+        flags.json,
+        lambda: [dataclasses.asdict(row) for row in bench_chunks(**_options(flags))],
+        lambda rows: "\n".join(map(template.format_map, rows)),
+    )
 
 
 def _scale(arguments: list[str]) -> None:

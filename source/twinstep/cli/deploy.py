@@ -13,6 +13,6 @@ def deploy(arguments: list[str]) -> int:
 def _find(source: str) -> Path:
     if Path(source).is_file():  # without loading torch
         return Path(source)
-    from twinstep.run.policies import load_policy
+    from twinstep.run.policies import find_policy
 
-    return load_policy(source).path
+    return find_policy(source)

@@ -1,5 +1,6 @@
 """`twinstep eval`, `play` and `export`."""
 
+import dataclasses
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,8 @@ class EvalFlags:
     """Print one JSON object."""
     strict: bool = False
     """Exit with status 1 if the verdict is a fail."""
+    video: Path | None = None
+    """For a vla policy: write a grid of episodes to this MP4 file."""
 
 
 def evaluate(arguments: list[str]) -> int:
@@ -38,17 +41,20 @@ def evaluate(arguments: list[str]) -> int:
 
     def judge() -> dict[str, Any]:
         from twinstep.run.evaluation import evaluate
+        from twinstep.run.policies import is_vla
         from twinstep.sim.backends import default_backend
 
         sim = flags.sim or default_backend()
-        result = evaluate(
-            flags.policy,
-            task=flags.task,
-            sim=sim,
-            seed=flags.seed,
-            episodes=flags.episodes,
-            settings=settings,
-        )
+        options: dict[str, Any] = {"task": flags.task, "sim": sim, "seed": flags.seed, "settings": settings}
+        if is_vla(flags.policy):
+            from twinstep import vla
+
+            scores = dataclasses.asdict(
+                vla.evaluate(flags.policy, episodes=flags.episodes, video=flags.video, **options)
+            )
+            return {"sim": sim, "seed": flags.seed, **next(iter(scores["splits"].values())), **scores}
+        require(not flags.video, "--video is for vla policies. Use: twinstep play POLICY --video FILE.mp4")
+        result = evaluate(flags.policy, episodes=flags.episodes, **options)
         verdict = {"limits": result.limits, "failures": result.failures, "passed": result.passed}
         return {"episodes": result.episodes, "sim": sim, "seed": flags.seed, **result.figures} | verdict
 
@@ -58,6 +64,11 @@ def evaluate(arguments: list[str]) -> int:
 
 def _describe_evaluation(result: dict[str, Any]) -> str:
     lines = [f"{result['episodes']} episodes on the {result['sim']} simulator"]
+    if "splits" in result:
+        template = "  {0:<12} {successes:>5} of {episodes}  {success_rate:6.1%}"
+        template += "  (95%: {interval[0]:.1%} to {interval[1]:.1%})"
+        lines += [template.format(name, **score) for name, score in result["splits"].items()]
+        return "\n".join([*lines, "PASS in simulation." if result["passed"] else "FAIL: too few successes."])
     for name, value in result.items():
         if value is None or isinstance(value, float):
             limit = f"  (at most {result['limits'][name]:g})" if name in result["limits"] else ""
@@ -86,10 +97,24 @@ class PlayFlags:
 def play(arguments: list[str]) -> None:
     """Watch a policy."""
     flags = parse(PlayFlags, "play", arguments)
+    require(not (flags.video and flags.skin), "--skin is for the viewer. Videos show the robot's own shapes.")
+    from twinstep.run.policies import is_vla
+
+    if is_vla(flags.policy):
+        from twinstep.vla import evaluate, grid
+
+        require(flags.video, "The viewer does not play vla policies. Add --video FILE.mp4.")
+        options: dict[str, Any] = {
+            "task": flags.task,
+            "seed": flags.seed,
+            "settings": {"exam.splits": "seen"},
+        }
+        evaluate(flags.policy, episodes=grid.MOST, video=flags.video, **options)
+        print(f"Video: {flags.video}")
+        return
     if flags.video:
         from twinstep.run.evaluation import film
 
-        require(not flags.skin, "--skin is for the viewer. Videos show the robot's own shapes.")
         print(f"Video: {film(flags.policy, flags.video, task=flags.task, seed=flags.seed)}")
         return
     from twinstep.run.interrupts import stop_requests
@@ -120,6 +145,11 @@ class ExportFlags:
 def export(arguments: list[str]) -> None:
     """Write a policy file from a run or a shipped policy."""
     flags = parse(ExportFlags, "export", arguments)
-    from twinstep.run.policies import export_policy
+    from twinstep.run.policies import export_policy, is_vla
 
+    if Path(flags.source).is_dir() and is_vla(flags.source):
+        from twinstep import vla
+
+        print(f"Policy: {vla.export_policy(flags.source, flags.out)}")
+        return
     print(f"Policy: {export_policy(flags.source, flags.out, task=flags.task)}")

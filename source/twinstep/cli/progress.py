@@ -10,6 +10,13 @@ from rich.console import Console
 from twinstep.run.trainer import Progress
 
 _LINE_SECONDS = 15.0
+_SHOWN = {
+    "loss": "loss {:.3f}",
+    "reward": "reward {:.2f}",
+    "ended/success": "success {:.0%}",
+    "episode_seconds": "episode {:.1f} s",
+    "steps_per_s": "{:,.0f} steps/s",
+}
 
 
 @contextlib.contextmanager
@@ -17,18 +24,16 @@ def live_progress() -> Iterator[Callable[[Progress], None]]:
     console = Console(stderr=True)
     bar = progress.Progress(progress.BarColumn(12), "{task.description}", console=console, auto_refresh=False)
     row = bar.add_task("", total=1)
-    last_line, episode = -math.inf, "–"
+    last_line = -math.inf
+    latest: dict[str, float] = {}
 
     def show(update: Progress) -> None:
-        nonlocal last_line, episode
+        nonlocal last_line
         figures = update.figures
-        if "episode_seconds" in figures:
-            episode = f"{figures['episode_seconds']:.1f} s"
+        latest.update({name: figures[name] for name in _SHOWN if name in figures})
         minutes, seconds = divmod(round(update.seconds_left), 60)
-        text = (
-            f"{update.share_done:4.0%}  {minutes}:{seconds:02d} left  reward {figures['reward']:.2f}  "
-            f"episode {episode}  {figures['steps_per_s']:,.0f} steps/s"
-        )
+        shown = (template.format(latest[name]) for name, template in _SHOWN.items() if name in latest)
+        text = f"{update.share_done:4.0%}  {minutes}:{seconds:02d} left  {'  '.join(shown)}"
         if console.is_terminal:
             bar.start()
             bar.update(row, completed=update.share_done, description=text, refresh=True)

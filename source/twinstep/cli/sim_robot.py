@@ -4,11 +4,15 @@ import contextlib
 import math
 import sys
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from tyro.conf import Positional
 
 from twinstep.cli.parsing import parse
 from twinstep.errors import require
+
+if TYPE_CHECKING:
+    from twinstep.robot import Robot
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,8 @@ class Flags:
     lockstep: bool = False
     """Move time only on the input lines `step N` and `answer N`, for tests."""
     seed: int = 0
+    task: str = "so101-pick-place"
+    """For an arm: whose table it sits at."""
 
 
 def sim_robot(arguments: list[str]) -> None:
@@ -46,6 +52,9 @@ def sim_robot(arguments: list[str]) -> None:
     from twinstep.standin.simulated import SimulatedRobot, open_board, robot_hardware
 
     description = load_robot(flags.robot)
+    if not description.floats:
+        _simulate_arm(flags, description)
+        return
     with contextlib.ExitStack() as stack:
         board = open_board(robot_hardware(description), flags.interface, flags.domain)
         stack.callback(board.close)
@@ -64,3 +73,15 @@ def sim_robot(arguments: list[str]) -> None:
         )
         run = pacing.run_in_lockstep if flags.lockstep else pacing.run_in_real_time
         run(robot, flags.seconds, panel.attend if panel else list)
+
+
+def _simulate_arm(flags: Flags, robot: "Robot") -> None:
+    plain = flags.interface == "lo" and not (flags.lockstep or flags.delay or flags.loss)
+    require(plain, "A simulated arm runs on lo, without --lockstep, --delay or --loss.")
+    from twinstep.env.registry import load_task
+    from twinstep.run.evaluation import realistic
+    from twinstep.standin.arm import TICK, SimulatedArm
+    from twinstep_deploy.arm.links import SIM_PORT
+
+    arm = SimulatedArm(realistic(load_task(flags.task, robot), TICK), flags.seed)
+    arm.serve(SIM_PORT + flags.domain, flags.seconds, lambda line: print(line, flush=True))

@@ -45,7 +45,7 @@ class Controller:
         self.default_pose = self.constant([motor.default for motor in robot.motors.values()])
         spread = torch.eye(len(joints), device=device)[self.driven_index]
         self._action_to_offset = spread * self.constant(list(task.actions.scale.values()))[:, None]
-        self._lowest, self._highest = map(self.constant, zip(*map(robot.joint_range, joints), strict=True))
+        self.lowest, self.highest = map(self.constant, zip(*map(robot.joint_range, joints), strict=True))
         self.slots = {LAST_ACTION: slice(0, len(self.driven))}
         self._derived: dict[object, Tensor] = {}
         self.inputs: list[str] = []
@@ -74,9 +74,11 @@ class Controller:
 
     @cached_property
     def action_mirror(self) -> Mirror | None:
+        if not self.task.robot.mirror:
+            return None
         twins, signs = zip(*map(self.task.robot.twin, self.driven), strict=True)
         scale = self.task.actions.scale
-        if not self.task.robot.mirror or [scale.get(twin) for twin in twins] != list(scale.values()):
+        if [scale.get(twin) for twin in twins] != list(scale.values()):
             return None
         return Mirror(tuple(map(self.driven.index, twins)), signs)
 
@@ -93,7 +95,7 @@ class Controller:
         if actions.smoothing:
             action = action + actions.smoothing * (readings.latest(LAST_ACTION) - action)
         target = self._centre(readings) + readings.keep(LAST_ACTION, action) @ self._action_to_offset
-        return target.clamp(self._lowest, self._highest), readings.next_state()
+        return target.clamp(self.lowest, self.highest), readings.next_state()
 
     def _centre(self, readings: "Readings") -> Tensor:
         actions = self.task.actions

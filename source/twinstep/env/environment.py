@@ -86,10 +86,14 @@ class Env:
         self.sim_to_robot = torch.eye(len(robot.motors), device=self.device)[rows]
         self._moving = rows
         self.welded_pose = self.controller.default_pose * (1 - self.sim_to_robot.sum(0))
-        self.feet = self.constant([self.scene.model.body(foot).id for foot in robot.roles.feet], torch.long)
-        self.ankle_height = float(robot.standing_position(robot.roles.feet[0])[2])
-        pose = [robot.motors[name].default for name in moving]
-        self._standing = self.constant([0, 0, robot.standing_height + 0.005, 1, 0, 0, 0, *pose])
+        start = self.scene.model.qpos0.copy()
+        start[self.scene.angles] = [robot.motors[name].default for name in moving]
+        if robot.floats:
+            feet = [self.scene.model.body(foot).id for foot in robot.roles.feet]
+            self.feet = self.constant(feet, torch.long)
+            self.ankle_height = float(robot.standing_position(robot.roles.feet[0])[2])
+            start[:7] = [0, 0, robot.standing_height + 0.005, 1, 0, 0, 0]
+        self._standing = self.constant(start.tolist())
 
     def buffer(self, name: str, *shape: int) -> Tensor:
         """Per-world state, zero at first and saved in checkpoints. Change it in place."""
@@ -156,6 +160,7 @@ class Env:
             broken = broken | ~(final.sum(1) + terms.sum(1)).isfinite()
             final, terms = final.masked_fill(broken[:, None], 0), terms.masked_fill(broken[:, None], 0)
         self.terminated = causes.any(0) | broken
+        self.endings = dict(zip(self.task.terminations, causes & ~broken, strict=False))
         truncated = self.episode_steps >= self.episode_limit
         for event in events:
             if (finished := event.finished(self)) is not None:
@@ -188,7 +193,7 @@ class Env:
         self.truth = Truth(self)
         self.episode_steps.masked_fill_(mask, 0)
         self._target_change.masked_fill_(mask[:, None], 0)
-        torch.where(mask[:, None], self.start.qpos[:, 7:], self.target, out=self.target)
+        torch.where(mask[:, None], self.start.qpos[:, self.scene.angles], self.target, out=self.target)
 
     def _delayed(self, target: Tensor) -> Tensor:
         """The target of each physics step: old and new, mixed by the share of the step that each holds."""

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from twinstep.env.environment import Env
 from twinstep.env.task import Event, Sensors, Task
+from twinstep.env.terms.arrangement import SPLITS, Arrangement
 from twinstep.env.terms.commands import VelocityCommand, velocity, velocity_command
 from twinstep.env.terms.randomisers import Pushes
 from twinstep.env.terms.tracking import FollowClip, errors
@@ -166,6 +167,27 @@ class TrackExam(Exam):
     def limits(self) -> dict[str, float]:
         own = {"body_error": self.max_body_error, "drift": self.max_drift, "jitter": self.max_jitter}
         return super().limits() | own
+
+
+@dataclass(frozen=True)
+class TabletopExam(Exam):
+    """An episode succeeds if the termination named "success" ends it. Each split has tables of its own."""
+
+    min_success_rate: float = 0.8
+    """On the first split."""
+    splits: str = ",".join(SPLITS)
+    name_another: bool = False
+    """Ask for a different object, on the same tables."""
+    blank: bool = False
+    """Show the policy black images."""
+
+    def on_split(self, task: Task, split: str) -> Task:
+        events = {
+            name: dataclasses.replace(event, split=split, name_another=self.name_another)
+            for name, event in task.events.items()
+            if isinstance(event, Arrangement)
+        }
+        return dataclasses.replace(task, events=task.events | events)
 
 
 def jitter(targets: Tensor, running: Tensor) -> float:

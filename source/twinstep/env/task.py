@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from twinstep.env.controller import Readings
     from twinstep.env.environment import Env
     from twinstep.env.exams import Exam
+    from twinstep.env.planner import Skill
 
 Sensors = dict[str, Tensor]
 
@@ -112,6 +113,19 @@ class Event:
 
 
 @dataclass(frozen=True)
+class Vision:
+    """What a task adds for policies that see through the robot's cameras and read an instruction."""
+
+    instructions: tuple[str, ...]
+    """The buffer "instruction" holds each world's index into these."""
+    demonstrator: tuple[Skill, ...]
+    landmarks: Callable[[Env], Tensor]
+    """Worlds × points × 3: what a pretrained image encoder learns to find."""
+    labels: Callable[[Env], Tensor]
+    """Worlds × size, each about ±1: what it learns to report."""
+
+
+@dataclass(frozen=True)
 class Task:
     robot: Robot
     actions: Actions
@@ -133,6 +147,7 @@ class Task:
     """How `twinstep eval` judges a policy. Without one it counts falls."""
     tuning: dict[str, dict[str, Any]] = field(default_factory=dict)
     """Learner settings that suit this task, under "fastsac", or "fastsac/small" for one size alone."""
+    vision: Vision | None = None
 
     def __post_init__(self) -> None:
         steps = self.control_dt / self.physics.time_step
@@ -140,6 +155,10 @@ class Task:
         require(whole, "control_dt must be a whole number of physics time steps, at most 200.")
         require(self.episode_seconds >= self.control_dt, "episode_seconds must be at least control_dt.")
         require(self.observations and self.rewards, "A task needs at least one observation and one reward.")
+        require(
+            not (self.physics.props and self.robot.floats),
+            f"{self.robot.name} has legs, and this task is for an arm.",
+        )
         for joint in (*self.actions.scale, *self.physics.welded):
             if joint not in self.robot.motors:
                 raise unknown("joint", joint, self.robot.motors)

@@ -54,11 +54,11 @@ class Truth:
     @cached_property
     def joint_pos(self) -> Tensor:
         """All the robot's joints, in the order of its description."""
-        return self._env.welded_pose + self._sim.qpos[:, 7:] @ self._env.sim_to_robot
+        return self._env.welded_pose + self._sim.qpos[:, self._env.scene.angles] @ self._env.sim_to_robot
 
     @cached_property
     def joint_vel(self) -> Tensor:
-        return self._sim.qvel[:, 6:] @ self._env.sim_to_robot
+        return self._sim.qvel[:, self._env.scene.speeds] @ self._env.sim_to_robot
 
     @cached_property
     def foot_pos(self) -> Tensor:

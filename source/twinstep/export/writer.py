@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,9 @@ from twinstep.env.terms.tracking import describe_clips
 from twinstep.errors import require
 from twinstep.export.graph import trace
 from twinstep.files import replacing
+from twinstep.motion import Motion
 from twinstep.motion.files import motions_to_record
+from twinstep.robot import Robot
 from twinstep.robot.files import robot_to_record
 from twinstep_deploy import PolicyFile
 from twinstep_deploy.contract import FORMAT, METADATA_KEY, Joint, graph_digest
@@ -30,15 +33,8 @@ def write_policy(task: Task, actor: nn.Module, path: Path, about: dict[str, Any]
     """`about` joins the metadata, and must name the task."""
     env = Env(task, _WORLDS, threads=1)
     model = trace(env.controller, actor, env.sensors, env.state)
-    meta = describe(task) | about | {"graph_sha256": graph_digest(model.SerializeToString())}
-    records = {
-        METADATA_KEY: meta,
-        ROBOT_KEY: robot_to_record(task.robot),
-        MOTIONS_KEY: motions_to_record(task.motions),
-    }
-    onnx.helper.set_model_props(model, {key: json.dumps(record) for key, record in records.items() if record})
     with replacing(path) as temporary:
-        temporary.write_bytes(model.SerializeToString())
+        temporary.write_bytes(sealed(model, describe(task) | about, task.robot, task.motions))
         difference = replay_difference(PolicyFile(temporary), actor, task)
         require(
             difference <= TOLERANCE,
@@ -47,24 +43,41 @@ def write_policy(task: Task, actor: nn.Module, path: Path, about: dict[str, Any]
         )
 
 
+def sealed(
+    model: onnx.ModelProto, meta: dict[str, Any], robot: Robot, motions: Sequence[Motion] = ()
+) -> bytes:
+    """The file's content: the graph with its checksum, its metadata and its attachments."""
+    records = {
+        METADATA_KEY: meta | {"graph_sha256": graph_digest(model.SerializeToString())},
+        ROBOT_KEY: robot_to_record(robot),
+        MOTIONS_KEY: motions_to_record(tuple(motions)),
+    }
+    onnx.helper.set_model_props(model, {key: json.dumps(record) for key, record in records.items() if record})
+    content: bytes = model.SerializeToString()
+    return content
+
+
 def describe(task: Task) -> dict[str, Any]:
-    robot = task.robot
+    meta = describe_robot(task.robot, task.kind, task.control_dt)
+    for event in task.events.values():
+        meta |= event.describe()
+    return meta | (describe_clips(task.reference) if task.motions else {})
+
+
+def describe_robot(robot: Robot, kind: str, control_dt: float) -> dict[str, Any]:
     joints = [
         Joint(name, motor.kp, motor.kd, motor.default, robot.joint_range(name), motor.torque_limit)
         for name, motor in robot.motors.items()
     ]
     slots = {name: motor.slot for name, motor in robot.motors.items() if motor.slot is not None}
-    meta = {
+    return {
         "format": FORMAT,
-        "kind": task.kind,
+        "kind": kind,
         "robot": robot.name,
-        "control_dt": task.control_dt,
+        "control_dt": control_dt,
         "joints": [dataclasses.asdict(joint) for joint in joints],
         "hardware": robot.hardware | {"slots": slots},
     }
-    for event in task.events.values():
-        meta |= event.describe()
-    return meta | (describe_clips(task.reference) if task.motions else {})
 
 
 @torch.no_grad()

@@ -15,38 +15,18 @@ from twinstep.learn.rollout import Rollout
 from twinstep.randomness import Random, derive_seed
 
 
-class BaseLearner:
-    averaged_actor: torch.nn.Module
+class Resumable:
+    """A learner's counts, random stream and figures, and the parts that its checkpoints hold."""
 
-    def __init__(self, spaces: Spaces, num_envs: int, device: torch.device, seed: int, mirror: bool) -> None:
-        self.spaces, self.num_envs, self.device, self.steps = spaces, num_envs, device, 0
+    def __init__(self, device: torch.device, seed: int) -> None:
+        self.device, self.steps = device, 0
         self.ticks = 0
         """Steps that each world has taken."""
         self._seed = seed
         self.random = Random(derive_seed(team.own_seed(seed), "learner"), device)
-        self.normaliser = Normaliser(spaces.observation_size).to(device)
-        self.symmetry = Symmetry(spaces).to(device) if mirror and spaces.mirrors else None
-        self.parts: dict[str, Any] = {"random": self.random, "normaliser": self.normaliser}
+        self.parts: dict[str, Any] = {"random": self.random}
         """All that has a state_dict, by its name in checkpoints."""
         self._latest: dict[str, Tensor] = {}
-
-    def observe(self, rollout: Rollout) -> None:
-        """Count its steps, and take it into the normaliser."""
-        seen = rollout.observation.flatten(0, 1)
-        self.normaliser.update(self.with_mirrored_observations(seen))
-        self.ticks += len(rollout.observation)
-        self.steps += len(seen) * team.size()
-
-    def with_mirrored_observations(self, observation: Tensor) -> Tensor:
-        return (
-            torch.cat([observation, self.symmetry.observation(observation)]) if self.symmetry else observation
-        )
-
-    def with_mirrored_actions(self, action: Tensor) -> Tensor:
-        return torch.cat([action, self.symmetry.action(action)]) if self.symmetry else action
-
-    def repeated_for_mirror(self, values: Tensor) -> Tensor:
-        return torch.cat([values, values]) if self.symmetry else values
 
     def note(self, **figures: Tensor) -> None:
         self._latest |= {name: value.detach() for name, value in figures.items()}
@@ -69,6 +49,40 @@ class BaseLearner:
                 derive_seed(team.own_seed(self._seed), f"learner at {self.steps}")
             )
 
+    def experience(self) -> dict[str, Any] | None:
+        return None
+
+    def load_experience(self, state: dict[str, Any]) -> None:
+        """Only off-policy learners keep any."""
+
+
+class BaseLearner(Resumable):
+    averaged_actor: torch.nn.Module
+
+    def __init__(self, spaces: Spaces, num_envs: int, device: torch.device, seed: int, mirror: bool) -> None:
+        super().__init__(device, seed)
+        self.spaces, self.num_envs = spaces, num_envs
+        self.normaliser = self.parts["normaliser"] = Normaliser(spaces.observation_size).to(device)
+        self.symmetry = Symmetry(spaces).to(device) if mirror and spaces.mirrors else None
+
+    def observe(self, rollout: Rollout) -> None:
+        """Count its steps, and take it into the normaliser."""
+        seen = rollout.observation.flatten(0, 1)
+        self.normaliser.update(self.with_mirrored_observations(seen))
+        self.ticks += len(rollout.observation)
+        self.steps += len(seen) * team.size()
+
+    def with_mirrored_observations(self, observation: Tensor) -> Tensor:
+        return (
+            torch.cat([observation, self.symmetry.observation(observation)]) if self.symmetry else observation
+        )
+
+    def with_mirrored_actions(self, action: Tensor) -> Tensor:
+        return torch.cat([action, self.symmetry.action(action)]) if self.symmetry else action
+
+    def repeated_for_mirror(self, values: Tensor) -> Tensor:
+        return torch.cat([values, values]) if self.symmetry else values
+
     def policy(self) -> torch.nn.Module:
         return Policy(self.normaliser, self.averaged_actor, self.symmetry)
 
@@ -76,12 +90,6 @@ class BaseLearner:
         self.steps = state["steps"]
         for name in ("normaliser", "averaged_actor"):
             self.parts[name].load_state_dict(state[name])
-
-    def experience(self) -> dict[str, Any] | None:
-        return None
-
-    def load_experience(self, state: dict[str, Any]) -> None:
-        """Only off-policy learners keep any."""
 
 
 @contextlib.contextmanager

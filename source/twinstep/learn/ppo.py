@@ -209,7 +209,7 @@ class Ppo(BaseLearner):
         trace = (settings.gamma, settings.gae_lambda, importance.view(shape))
         advantage = advantages(reward, value, next_value, ended, ended | rollout.truncated, *trace).flatten()
         weight = rollout.valid.flatten().float()
-        scalars = (behaviour, current, _standardised(advantage, weight), advantage + value.flatten(), weight)
+        scalars = (behaviour, current, standardised(advantage, weight), advantage + value.flatten(), weight)
         return Samples(
             observation, self.with_mirrored_actions(action), *map(self.repeated_for_mirror, scalars)
         )
@@ -278,7 +278,7 @@ def _network(inputs: int, widths: tuple[int, ...], outputs: int) -> nn.Sequentia
     return nn.Sequential(hidden_layers(inputs, widths, layer_norm=False), Head(widths[-1], outputs))
 
 
-def _standardised(values: Tensor, weight: Tensor) -> Tensor:
+def standardised(values: Tensor, weight: Tensor) -> Tensor:
     count = weight.sum().clamp(min=1)
     centred = (values - (values * weight).sum() / count) * weight
     return centred / ((centred.square().sum() / count).sqrt() + 1e-8)

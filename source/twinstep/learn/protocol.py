@@ -44,15 +44,14 @@ class Environment(Protocol):
     def step(self, action: Tensor) -> Step: ...
 
 
-class Learner(Protocol):
+class Iterating(Protocol):
+    """What the training loop drives."""
+
     steps: int
     """Transitions collected so far, over all worlds and ranks."""
 
     def iterate(self, collector: Collector) -> None:
         """Collect and learn a little. Between calls the learner is whole, and can be saved."""
-
-    def policy(self) -> nn.Module:
-        """A copy of the deterministic actor on the CPU: from its observation to an action."""
 
     def take_statistics(self) -> dict[str, float]:
         """Figures since the last call. This waits for the device."""
@@ -61,10 +60,15 @@ class Learner(Protocol):
 
     def load_state_dict(self, state: dict[str, Any]) -> None: ...
 
-    def load_policy_state(self, state: dict[str, Any]) -> None:
-        """Load only what `policy` needs, which works whatever device the state was saved on."""
-
     def experience(self) -> dict[str, Any] | None:
         """Stored transitions, if any. They are too large for every checkpoint."""
 
     def load_experience(self, state: dict[str, Any]) -> None: ...
+
+
+class Learner(Iterating, Protocol):
+    def policy(self) -> nn.Module:
+        """A copy of the deterministic actor on the CPU: from its observation to an action."""
+
+    def load_policy_state(self, state: dict[str, Any]) -> None:
+        """Load only what `policy` needs, which works whatever device the state was saved on."""

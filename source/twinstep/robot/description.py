@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from twinstep.errors import require, unknown
 
 Sensor = Literal["joint_pos", "joint_vel", "imu_quat", "imu_gyro", "height_scan"]
-Part = Literal["leg", "waist", "arm", "head"]
+Part = Literal["leg", "waist", "arm", "head", "gripper"]
 Axis = Literal["roll", "pitch", "yaw"]
 AXES: tuple[Axis, ...] = ("roll", "pitch", "yaw")
 
@@ -33,8 +33,10 @@ class Roles:
 
     base: str
     torso: str
-    feet: tuple[str, str]
+    feet: tuple[str, ...] = ()
     hands: tuple[str, ...] = ()
+    fingers: tuple[str, ...] = ()
+    """An arm's, in place of feet: the body with the fixed finger, then the moving jaw."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,11 @@ class Robot:
     mirror: dict[str, str] = field(default_factory=dict)
     """Each left joint's twin on the right. A joint that is not listed is its own twin."""
     hardware: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def floats(self) -> bool:
+        """A biped does. An arm is fixed to its table."""
+        return not self.roles.fingers
 
     def joints(self, *parts: Part) -> tuple[str, ...]:
         """All joints in the order of the description, or those of some parts in order of name.
@@ -90,6 +97,7 @@ class Robot:
     @cached_property
     def standing(self) -> mujoco.MjData:
         """The default pose, facing along x, with the soles on z = 0."""
+        require(self.floats, f"{self.name} is an arm, and this needs a robot with legs.")
         data = mujoco.MjData(self.model)
         data.qpos[:7] = [0, 0, 0, 1, 0, 0, 0]
         for name, motor in self.motors.items():
@@ -108,13 +116,23 @@ class Robot:
         """Raise unless the description and the model agree."""
         model, kinds = self.model, mujoco.mjtJoint
         bodies = [model.body(index).name for index in range(1, model.nbody)]
-        for body in (self.roles.base, self.roles.torso, *self.roles.feet, *self.roles.hands):
+        roles = self.roles
+        require(
+            (len(roles.feet), len(roles.fingers)) in ((2, 0), (0, 2)),
+            "roles.feet must be a list of 2. An arm has roles.fingers, a list of 2, instead.",
+        )
+        for body in (roles.base, roles.torso, *roles.feet, *roles.hands, *roles.fingers):
             if body not in bodies:
                 raise unknown("body", body, bodies)
-        floats = model.njnt and model.jnt_type[0] == kinds.mjJNT_FREE
-        require(floats and bodies[0] == self.roles.base, "roles.base must be the root body, on a free joint.")
-        require((model.jnt_type[1:] == kinds.mjJNT_HINGE).all(), "Every other joint must be a hinge.")
-        hinges = [model.joint(index).name for index in range(1, model.njnt)]
+        free = bool(model.njnt and model.jnt_type[0] == kinds.mjJNT_FREE)
+        mount = "on a free joint" if self.floats else "with no joint"
+        require(
+            free == self.floats and bodies[0] == roles.base, f"roles.base must be the root body, {mount}."
+        )
+        require(
+            (model.jnt_type[int(free) :] == kinds.mjJNT_HINGE).all(), "Every other joint must be a hinge."
+        )
+        hinges = [model.joint(index).name for index in range(free, model.njnt)]
         for joint in (*self.motors, *self.mirror, *self.mirror.values()):
             if joint not in hinges:
                 raise unknown("joint", joint, hinges)
@@ -124,7 +142,8 @@ class Robot:
         require(len(set(paired)) == len(paired), "A joint may appear only once in [mirror].")
         slots = [motor.slot for motor in self.motors.values() if motor.slot is not None]
         require(len(set(slots)) == len(slots), "Two motors share a slot. Give each its own.")
-        require(self.soles(), "The feet have no colliding shapes. Give each foot some in the model.")
+        soled = not self.floats or self.soles()
+        require(soled, "The feet have no colliding shapes. Give each foot some in the model.")
         for name, motor in self.motors.items():
             low, high = self.joint_range(name)
             require(low <= motor.default <= high, f"motors.{name}.default must lie within {low} to {high}.")

@@ -58,17 +58,7 @@ class RunConfig:
     format: int = FORMAT
 
     def __post_init__(self) -> None:
-        require(self.num_envs >= 1, "--num-envs must be at least 1.")
-        require(
-            self.num_envs <= MAX_WORLDS, f"{self.num_envs:,} worlds cannot fit in memory. Lower --num-envs."
-        )
-        require(0 <= self.seed < 2**63, "--seed must be a whole number from 0 up.")
-        require(1 <= self.threads <= 4096, "--threads must lie between 1 and 4096.")
-        require((self.steps is None) != (self.minutes is None), "Give --minutes or --steps, not both.")
-        require(self.steps is None or self.steps >= 1, "--steps must be at least 1.")
-        require(self.minutes is None or 0 < self.minutes < 1e9, "--minutes must be a number above 0.")
-        require(0 <= self.checkpoint_seconds < 1e9, "--checkpoint-seconds must be a number from 0 up.")
-        require(self.kept_checkpoints >= 2, "--kept-checkpoints must be at least 2, in case one is damaged.")
+        require_sound(self)
         require(team.size() == 1 or self.algo != "rsl-ppo", "rsl-ppo runs on one rank only. Use --algo ppo.")
 
     def devices(self) -> tuple[torch.device, torch.device]:
@@ -100,6 +90,21 @@ class RunConfig:
         return _apply(given, {name: value for name, value in self.settings.items() if name in known}, "task.")
 
 
+def require_sound(config: Any) -> None:
+    """Of the fields that runs of every kind have."""
+    require(config.num_envs >= 1, "--num-envs must be at least 1.")
+    require(
+        config.num_envs <= MAX_WORLDS, f"{config.num_envs:,} worlds cannot fit in memory. Lower --num-envs."
+    )
+    require(0 <= config.seed < 2**63, "--seed must be a whole number from 0 up.")
+    require(1 <= config.threads <= 4096, "--threads must lie between 1 and 4096.")
+    require((config.steps is None) != (config.minutes is None), "Give --minutes or --steps, not both.")
+    require(config.steps is None or config.steps >= 1, "--steps must be at least 1.")
+    require(config.minutes is None or 0 < config.minutes < 1e9, "--minutes must be a number above 0.")
+    require(0 <= config.checkpoint_seconds < 1e9, "--checkpoint-seconds must be a number from 0 up.")
+    require(config.kept_checkpoints >= 2, "--kept-checkpoints must be at least 2, in case one is damaged.")
+
+
 def plan_run(
     name: str,
     task: Trainable,
@@ -118,6 +123,8 @@ def plan_run(
 ) -> tuple[RunConfig, Trainable]:
     """Fill in what the user left open. `as_given` holds fields of `RunConfig` that need no thought."""
     _require_groups(changes)
+    sees = isinstance(task, Task) and task.kind == "vla"
+    require(not sees, f"{name} is seen through cameras. Begin with: twinstep vla demos {name} --out DIR")
     if isinstance(task, IsaacLabTask):
         require(sim in (None, "isaaclab"), f"{name} brings its own simulator. Leave --sim out.")
         sim = "isaaclab"

@@ -62,8 +62,13 @@ class Driver:
 
 def realistic(task: Task, control_dt: float) -> Task:
     """Without the shortcuts of training: nothing welded, friction in the joints, a fine time step."""
-    time_step = control_dt / math.ceil(control_dt / FINE_TIME_STEP - 1e-9)
-    physics = dataclasses.replace(task.physics, time_step=time_step, welded=(), joint_friction=JOINT_FRICTION)
+    physics = dataclasses.replace(task.physics, welded=(), joint_friction=JOINT_FRICTION)
+    return at_rate(dataclasses.replace(task, physics=physics), control_dt, FINE_TIME_STEP)
+
+
+def at_rate(task: Task, control_dt: float, longest_time_step: float) -> Task:
+    time_step = control_dt / math.ceil(control_dt / longest_time_step - 1e-9)
+    physics = dataclasses.replace(task.physics, time_step=time_step)
     return dataclasses.replace(task, physics=physics, control_dt=control_dt)
 
 
@@ -81,7 +86,7 @@ def evaluate(
     file = load_policy(policy)
     built = realistic(policy_task(file, task), file.control_dt)
     exam = override(built.exam or Exam(), settings or {}, "exam.")
-    env = _unseen_worlds(exam.prepare(built, file.meta), episodes, sim, seed)
+    env = unseen_worlds(exam.prepare(built, file.meta), episodes, sim, seed)
     driver, fell, ticks = Driver(file, env), torch.zeros(episodes, dtype=torch.bool), []
     running = ~fell
     with torch_threads(1):
@@ -102,7 +107,7 @@ def film(policy: str | Path, video: str | Path, *, task: str | Task | None = Non
     require(path.suffix.lower() == ".mp4", f"A video's name ends in .mp4, unlike {path.name!r}.")
     file = load_policy(policy)
     built = realistic(policy_task(file, task), file.control_dt)
-    env = _unseen_worlds((built.exam or Exam()).showcase(built, file.meta), 1, None, seed)
+    env = unseen_worlds((built.exam or Exam()).showcase(built, file.meta), 1, None, seed)
     driver, poses = Driver(file, env), []
     for _ in range(env.episode_limit):
         poses.append(env.sim.qpos[0].to("cpu", copy=True))
@@ -111,7 +116,7 @@ def film(policy: str | Path, video: str | Path, *, task: str | Task | None = Non
     return path
 
 
-def _unseen_worlds(task: Task, count: int, sim: str | None, seed: int) -> Env:
+def unseen_worlds(task: Task, count: int, sim: str | None, seed: int) -> Env:
     require(0 <= seed < 2**63, "--seed must be a whole number from 0 up.")
     sim = sim or default_backend()
     device = simulator_device(

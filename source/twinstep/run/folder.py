@@ -6,9 +6,9 @@ import json
 import logging
 import sys
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import torch
 
@@ -16,8 +16,13 @@ from twinstep.errors import TwinstepError, require
 from twinstep.files import PARTIAL, WriteError, replacing, write_whole
 from twinstep.records import read_record
 from twinstep.run.config import RunConfig
+from twinstep.run.metrics import read_metrics
 from twinstep.run.migration import FORMAT, current_checkpoint, current_config, require_readable
 
+if TYPE_CHECKING:
+    from _typeshed import DataclassInstance
+
+T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 
@@ -50,20 +55,28 @@ class RunFolder:
                 raise WriteError(self.path, error) from error
             yield
 
-    def remove_partial_files(self) -> None:
+    def tidy_and_find_checkpoint(self) -> bool:
         for leftover in self.path.rglob(f"{PARTIAL}*"):
             leftover.unlink()
+        # A run that died while writing its very first checkpoint has nothing to lose.
+        return any(self.checkpoints.glob("step-*")) or bool(read_metrics(self.path))
 
-    def write_config(self, config: RunConfig) -> None:
+    def write_config(self, config: "DataclassInstance") -> None:
         write_whole(self.config_file, json.dumps(dataclasses.asdict(config), indent=1).encode())
 
     def read_config(self) -> RunConfig:
+        def convert(stored: Any) -> RunConfig:
+            require(not is_vla_config(stored), "It is a run of `twinstep vla`. Use that command.")
+            require_readable(stored)
+            return read_record(RunConfig, current_config(stored))
+
+        return self.read_config_with(convert)
+
+    def read_config_with(self, convert: Callable[[Any], T]) -> T:
         require(self.config_file.is_file(), f"{self.path} is not a run folder: it has no config.json.")
         try:
             require(self.config_file.stat().st_size < 1 << 28, "It is over 256 MB.")
-            stored = json.loads(self.config_file.read_bytes())
-            require_readable(stored)
-            return read_record(RunConfig, current_config(stored))
+            return convert(json.loads(self.config_file.read_bytes()))
         except (OSError, ValueError, RecursionError, TwinstepError) as error:
             raise TwinstepError(f"Cannot use {self.config_file}: {error}") from error
 
@@ -104,6 +117,10 @@ class RunFolder:
 
     def checkpoint_files(self) -> list[Path]:
         return sorted(self.checkpoints.glob("step-*.pt"), reverse=True)
+
+
+def is_vla_config(stored: object) -> bool:
+    return isinstance(stored, dict) and stored.get("kind") == "vla"
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:

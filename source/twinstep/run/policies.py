@@ -21,25 +21,38 @@ from twinstep.motion.files import motions_from_record
 from twinstep.robot import Robot, load_robot
 from twinstep.robot.files import robot_from_record
 from twinstep.run.config import UNREGISTERED, RunConfig, Trainable
-from twinstep.run.folder import RunFolder, read_checkpoint
+from twinstep.run.folder import RunFolder, is_vla_config, read_checkpoint
 from twinstep.run.isaaclab import IsaacLabTask
 from twinstep_deploy import PolicyFile
+from twinstep_deploy.policy import CheckedModel
 
 
 def load_policy(source: str | Path) -> PolicyFile:
     """A policy file, a run folder's policy, or a shipped policy by its task's name."""
+    return PolicyFile(find_policy(source))
+
+
+def find_policy(source: str | Path) -> Path:
     path, shipped = Path(source), twinstep_assets.shipped_policies()
     if _is_run(path):
         policy = RunFolder(path).policy_file
         require(policy.exists(), f"{path} has no policy yet. Run: twinstep export {path} --out {policy}")
-        return PolicyFile(policy)
+        return policy
     if path.is_file():
-        return PolicyFile(path)
+        return path
     if str(source) in shipped:
-        return PolicyFile(shipped[str(source)])
+        return shipped[str(source)]
     require(not path.is_dir(), f"{path} is not a run folder: it has no config.json.")
     require(not path.suffix and len(path.parts) == 1, f"There is no policy file or run folder {path}.")
     raise unknown("policy", str(source), shipped)
+
+
+def is_vla(source: str | Path) -> bool:
+    """Whether this policy or run belongs to `twinstep.vla`."""
+    folder = RunFolder(Path(source))
+    if folder.config_file.is_file():
+        return folder.read_config_with(is_vla_config)
+    return folder.path.suffix != ".pt" and CheckedModel(find_policy(source)).meta["kind"] == "vla"
 
 
 def export_policy(source: str | Path, out: str | Path, *, task: str | Task | None = None) -> Path:
@@ -49,7 +62,7 @@ def export_policy(source: str | Path, out: str | Path, *, task: str | Task | Non
     folder = RunFolder(path.absolute().parent.parent if checkpoint else path)
     require(out.suffix == ".onnx", f"A policy file's name ends in .onnx, unlike {out.name!r}.")
     if not checkpoint and not folder.config_file.is_file():
-        write_whole(out, load_policy(source).path.read_bytes())
+        write_whole(out, CheckedModel(find_policy(source)).path.read_bytes())
         return out
     config = folder.read_config()
     built = config.rebuild_task(task)
@@ -80,7 +93,7 @@ def write_run_policy(
         write_policy(task, learner.policy(), path, about)
 
 
-def policy_task(policy: PolicyFile, task: str | Task | None) -> Task:
+def policy_task(policy: CheckedModel, task: str | Task | None) -> Task:
     """The task to run a policy file in, on the robot and with the gains that the file gives."""
     if task is None:
         task = policy.meta["task"]
@@ -98,14 +111,14 @@ def policy_task(policy: PolicyFile, task: str | Task | None) -> Task:
     return dataclasses.replace(built, robot=robot)
 
 
-def _policy_motions(policy: PolicyFile) -> tuple[Motion, ...]:
+def _policy_motions(policy: CheckedModel) -> tuple[Motion, ...]:
     try:
         return motions_from_record(json.loads(policy.attachments.get(MOTIONS_KEY, "[]")))
     except (TwinstepError, ValueError) as error:
         raise TwinstepError(f"The motions inside {policy.path} are damaged: {error}") from error
 
 
-def _policy_robot(policy: PolicyFile) -> Robot:
+def _policy_robot(policy: CheckedModel) -> Robot:
     """Its joints come in the file's order, so that sensors and targets line up with the graph."""
     if ROBOT_KEY in policy.attachments:
         try:

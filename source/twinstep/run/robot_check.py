@@ -18,6 +18,8 @@ from twinstep.sim import Physics, Scene
 
 
 def check_robot(robot: Robot) -> list[Finding]:
+    if not robot.floats:
+        return [_limits(robot)]
     checks = (_mass, _limits, _sides, _mirror, _balance, _pose)
     return [*(check(robot) for check in checks), *_randomisers(robot)]
 

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from operator import methodcaller
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 
@@ -18,6 +18,7 @@ from twinstep.files import WriteError
 from twinstep.learn import team
 from twinstep.learn.algorithms import find_algorithm
 from twinstep.learn.collector import Collector
+from twinstep.learn.protocol import Iterating, Learner
 from twinstep.run.config import RunConfig, Trainable
 from twinstep.run.folder import RunFolder
 from twinstep.run.interrupts import StopRequest
@@ -44,22 +45,24 @@ class Progress:
     figures: Row
 
 
-class Trainer:
+class Budget(Protocol):
+    @property
+    def steps(self) -> int | None: ...
+    @property
+    def minutes(self) -> float | None: ...
+    @property
+    def checkpoint_seconds(self) -> float: ...
+    @property
+    def kept_checkpoints(self) -> int: ...
+
+
+class TrainingLoop:
     """Close it, since its environment may run in another process."""
 
-    def __init__(self, config: RunConfig, task: Trainable) -> None:
-        self.config, self.task, self.seconds, self.stopped = config, task, 0.0, False
-        settings, device = config.learner_settings(), config.devices()[0]
-        overlapped, rows = collector_kind(config) is not Collector, settings.rows_per_update(config.num_envs)
-        physics_threads, self.torch_threads = share_cores(config.threads, device, overlapped, rows)
-        self.collector, self.spaces = start_worlds(config, task, physics_threads)
-        try:
-            self.learner = find_algorithm(config.algo).make(
-                settings, self.spaces, config.num_envs, device, config.seed
-            )
-        except BaseException:
-            self.close()
-            raise
+    def __init__(self, budget: Budget, learner: Iterating, collector: Collector, command: str) -> None:
+        """`command` is the one that resumes this run."""
+        self.budget, self.learner, self.collector, self.command = budget, learner, collector, command
+        self.seconds, self.stopped = 0.0, False
         self._env_states: list[dict[str, Any]] = []
         self._raised: set[str] = set()
 
@@ -86,10 +89,10 @@ class Trainer:
             )
 
     def share_done(self) -> float:
-        if self.config.steps is not None:
-            return self.learner.steps / self.config.steps
-        assert self.config.minutes is not None
-        return self.seconds / (60 * self.config.minutes)
+        if self.budget.steps is not None:
+            return self.learner.steps / self.budget.steps
+        assert self.budget.minutes is not None
+        return self.seconds / (60 * self.budget.minutes)
 
     def run(self, folder: RunFolder, stop: StopRequest, on_progress: Callable[[Progress], None]) -> list[Row]:
         """Returns the run's metrics, on rank 0."""
@@ -107,7 +110,7 @@ class Trainer:
         except WriteError:
             raise
         except Exception as error:
-            advice = f"{self._rescue(folder)} Continue with: twinstep train --resume {folder.path}"
+            advice = f"{self._rescue(folder)} Continue with: {self.command} --resume {folder.path}"
             if isinstance(error, TwinstepError):
                 raise TwinstepError(f"{error} {advice}") from error
             error.add_note(advice)
@@ -134,7 +137,7 @@ class Trainer:
                 report(Progress(share, (now - began) * (1 - share) / (share - first_share), figures))
                 logged, logged_steps = now, self.learner.steps
                 self.stopped |= team.size() == 1 and bool(stop)  # `report` may have asked
-            if now - saved >= self.config.checkpoint_seconds:
+            if now - saved >= self.budget.checkpoint_seconds:
                 self._save(folder)
                 saved = now
 
@@ -157,7 +160,7 @@ class Trainer:
         if not team.rank():
             envs = {"env": self._env_states[0], "other_envs": self._env_states[1:]}
             state = {"seconds": self.seconds, "learner": self.learner.state_dict()} | envs
-            folder.save_checkpoint(self.learner.steps, state, self.config.kept_checkpoints)
+            folder.save_checkpoint(self.learner.steps, state, self.budget.kept_checkpoints)
 
     def _rescue(self, folder: RunFolder) -> str:
         """Save the learner as it stands, with the worlds as they were at the last checkpoint."""
@@ -182,6 +185,26 @@ class Trainer:
             ):
                 self._raised.add(prefix)
                 log.warning("%s The metrics count it under %s.", message, prefix.rstrip("/"))
+
+
+class Trainer(TrainingLoop):
+    """The loop, with a task's worlds and one of the learners of `twinstep train`."""
+
+    learner: Learner
+
+    def __init__(self, config: RunConfig, task: Trainable) -> None:
+        self.config, self.task = config, task
+        settings, device = config.learner_settings(), config.devices()[0]
+        overlapped, rows = collector_kind(config) is not Collector, settings.rows_per_update(config.num_envs)
+        physics_threads, self.torch_threads = share_cores(config.threads, device, overlapped, rows)
+        collector, self.spaces = start_worlds(config, task, physics_threads)
+        try:
+            make = find_algorithm(config.algo).make
+            learner = make(settings, self.spaces, config.num_envs, device, config.seed)
+        except BaseException:
+            collector.close()
+            raise
+        super().__init__(config, learner, collector, "twinstep train")
 
 
 def _on_host(state: Any) -> Any:

@@ -23,7 +23,6 @@ from twinstep.run.evaluation import film
 from twinstep.run.folder import RunFolder
 from twinstep.run.interrupts import StopRequest, stop_requests
 from twinstep.run.isaaclab import IsaacLabTask, is_isaaclab
-from twinstep.run.metrics import read_metrics
 from twinstep.run.policies import write_run_policy
 from twinstep.run.trainer import Progress, Trainer
 from twinstep.view.report import render_report
@@ -81,7 +80,7 @@ def train(
         built = load_task(task, robot, load_motions(motion) if motion else ())
         name = Path(task).name if is_file(task) else task
     with team.joined(), contextlib.ExitStack() as stack:
-        folder = RunFolder(Path(out) if out is not None else team.from_leader(lambda: _fresh_path(name)))
+        folder = RunFolder(Path(out) if out is not None else team.from_leader(lambda: fresh_path(name)))
         if team.was_restarted() and team.from_leader(folder.config_file.exists):
             return resume(folder.path, task=task, threads=threads, video=video, on_progress=on_progress)
         team.from_leader(folder.require_unused)
@@ -127,11 +126,6 @@ def resume(
     """
     folder = RunFolder(Path(run))
 
-    def tidy_and_find_checkpoint() -> bool:
-        folder.remove_partial_files()
-        # A run that died while writing its very first checkpoint has nothing to lose.
-        return any(folder.checkpoints.glob("step-*")) or bool(read_metrics(folder.path))
-
     with team.joined(), contextlib.ExitStack() as stack:
         config = team.from_leader(folder.read_config)
         config, built = with_settings(config, config.rebuild_task(task), settings or {})
@@ -142,7 +136,7 @@ def resume(
         # Before the lock, which a forked collector would otherwise hold too.
         trainer = stack.enter_context(contextlib.closing(Trainer(config, built)))
         team.from_leader(lambda: stack.enter_context(folder.locked()))
-        if team.from_leader(tidy_and_find_checkpoint):
+        if team.from_leader(folder.tidy_and_find_checkpoint):
             trainer.restore(folder)
         if trainer.share_done() >= 1 and not team.rank():
             log.info("This run has spent its budget. To train on, give a larger --steps or --minutes.")
@@ -202,7 +196,7 @@ def _announcement(config: RunConfig, path: Path) -> str:
     )
 
 
-def _fresh_path(name: str) -> Path:
+def fresh_path(name: str) -> Path:
     stem = Path("runs") / f"{name.removesuffix('.py').replace(':', '-')}-{time.strftime('%Y%m%d-%H%M%S')}"
     path, count = stem, 1
     while path.exists():

@@ -14,9 +14,11 @@ from twinstep.sim.variation import Variation
 
 _CURVED = (int(mujoco.mjtGeom.mjGEOM_CYLINDER), int(mujoco.mjtGeom.mjGEOM_ELLIPSOID))
 CURVED_ON_TERRAIN, COMPOUND_JOINTS = "cylinders or ellipsoids on terrain", "several joints in one body"
+ARMS = "an arm at a table"
 FEATURES: dict[str, Callable[[Scene], object]] = {
     CURVED_ON_TERRAIN: lambda scene: scene.physics.terrain and set(scene.model.geom_type) & set(_CURVED),
     COMPOUND_JOINTS: lambda scene: scene.model.body_jntnum.max() > 1,
+    ARMS: lambda scene: not scene.robot.floats,
 }
 """What some backend lacks, and whether a scene uses it."""
 
@@ -33,13 +35,13 @@ BACKENDS = {
     "cpu": Backend("mujoco", (4, 2), "Run: pip install 'mujoco>=4.2'"),
     "warp": Backend("mujoco-warp", (4, 2), "Run: pip install 'mujoco-warp>=4.2'"),
     "mjx": Backend(
-        "mujoco-mjx", (4, 2), "In twinstep's folder, run: pip install '.[mjx]'", (CURVED_ON_TERRAIN,)
+        "mujoco-mjx", (4, 2), "In twinstep's folder, run: pip install '.[mjx]'", (CURVED_ON_TERRAIN, ARMS)
     ),
     "isaaclab": Backend(
         "isaaclab",
         (3, 0),
         "In twinstep's folder, run `make isaaclab`, then use .venv-isaaclab/bin/twinstep.",
-        (COMPOUND_JOINTS,),
+        (COMPOUND_JOINTS, ARMS),
     ),
 }
 

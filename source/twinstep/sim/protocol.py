@@ -16,14 +16,17 @@ class Simulator(Protocol):
     on_host: bool
     """Whether reading a tensor from Python is free, so that callers may skip empty work."""
     qpos: Tensor
-    """Base position, base quaternion, then the angles of `scene.joints`."""
+    """Base position, base quaternion, then the angles of `scene.joints`. An arm has angles, then props."""
     qvel: Tensor
     """Base velocity in the world frame, base spin in the body frame, then joint speeds."""
     body_pos: Tensor
     """By body of `scene.model`. As in MuJoCo, body poses date from before the last physics step."""
     body_quat: Tensor
     contacts: Tensor
-    """Above zero for each of the scene's fragile bodies that touched the ground in the last physics step."""
+    """Above zero for each of the scene's fragile bodies that touched the ground in the last physics step.
+
+    An arm's two fingers come first, and feel props too.
+    """
 
     def step(self, targets: Tensor) -> Tensor:
         """Take one physics step per slice of `targets` (worlds × steps × joints).

@@ -8,6 +8,8 @@ import numpy as np
 
 from twinstep.errors import require
 from twinstep.robot import Robot
+from twinstep.robot.arm import Arm
+from twinstep.sim.props import Prop, furnish
 from twinstep.sim.terrain import Terrain
 
 GROUND = "ground"
@@ -25,6 +27,8 @@ class Physics:
     """A flat floor if not given."""
     fragile: tuple[str, ...] = ()
     """Bodies that collide with the ground as the feet do, and whose contacts are sensed."""
+    props: tuple[Prop, ...] = ()
+    """What lies on an arm's table."""
 
     def __post_init__(self) -> None:
         require(1e-4 <= self.time_step <= 0.05, "time_step must lie between 0.0001 and 0.05 s.")
@@ -44,8 +48,27 @@ class Scene:
     def joints(self) -> tuple[str, ...]:
         """The joints that move, in the order of the simulator's positions, velocities and targets."""
         model = self.robot.model
-        names = (model.joint(index).name for index in range(1, model.njnt))
+        names = (model.joint(index).name for index in range(self.robot.floats, model.njnt))
         return tuple(name for name in names if name not in self.physics.welded)
+
+    @cached_property
+    def angles(self) -> slice:
+        """Where those joints are in the simulator's positions."""
+        return slice(7 * self.robot.floats, 7 * self.robot.floats + len(self.joints))
+
+    @cached_property
+    def speeds(self) -> slice:
+        return slice(6 * self.robot.floats, 6 * self.robot.floats + len(self.joints))
+
+    @cached_property
+    def arm(self) -> Arm:
+        return Arm(self.robot)
+
+    def prop_state(self, name: str) -> slice:
+        """Where a prop is in the simulator's positions."""
+        body = self.model.body(name)
+        first = int(self.model.jnt_qposadr[body.jntadr[0]])
+        return slice(first, first + (7 if body.dofnum[0] == 6 else 2))
 
     def body_index(self, name: str) -> int:
         """The body of `model` that is this one, or that it was welded into."""
@@ -83,11 +106,12 @@ class Scene:
             _weld(spec, name, self.robot.motors[name].default)
         for name in self.joints:
             self._add_servo(spec, name)
-        self._add_ground(spec)
         spec.option.timestep = self.physics.time_step
         spec.option.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
+        self._add_ground(spec)
         spec.option.tolerance = 1e-6  # as far as single precision goes, so that backends agree
-        spec.option.disableflags |= mujoco.mjtDisableBit.mjDSBL_ISLAND  # one robot is one island
+        if not self.physics.props:
+            spec.option.disableflags |= mujoco.mjtDisableBit.mjDSBL_ISLAND  # one robot is one island
         return spec
 
     def _add_servo(self, spec: mujoco.MjSpec, name: str) -> None:
@@ -101,7 +125,8 @@ class Scene:
         servo.forcerange = [-motor.torque_limit, motor.torque_limit]
 
     def _add_ground(self, spec: mujoco.MjSpec) -> None:
-        solid, terrain = (*self.robot.roles.feet, *self.physics.fragile), self.physics.terrain
+        fingers, terrain = self.robot.roles.fingers, self.physics.terrain
+        solid = (*self.robot.roles.feet, *fingers, *self.physics.fragile)
         for geom in spec.geoms:
             collides = (geom.contype or geom.conaffinity) and geom.parent.name in solid
             geom.contype, geom.conaffinity, geom.priority = 0, int(bool(collides)), 0
@@ -117,7 +142,9 @@ class Scene:
             ground.pos[2] = heights.min()  # MuJoCo shifts the heights to start at zero
         else:
             ground.type, ground.size = mujoco.mjtGeom.mjGEOM_PLANE, [0, 0, 1]
-        for body in dict.fromkeys(self.physics.fragile):
+        if fingers:
+            furnish(spec, ground, fingers, self.physics.props)
+        for body in dict.fromkeys((*fingers, *self.physics.fragile)):
             sensor = spec.add_sensor(type=mujoco.mjtSensor.mjSENS_CONTACT, intprm=[_FOUND, 0, 1])
             sensor.objtype, sensor.objname = mujoco.mjtObj.mjOBJ_BODY, body
 

@@ -12,8 +12,9 @@ from twinstep.standin.board import Board
 from twinstep.standin.body import TIME_STEP, Body
 from twinstep.standin.unitree import UnitreeBoard
 from twinstep_deploy.controls.intent import CENTRED
+from twinstep_deploy.errors import missing_extra
 from twinstep_deploy.hardware import Hardware, read_hardware
-from twinstep_deploy.link import Order, Reading, check_network, missing_extra
+from twinstep_deploy.link import Order, Reading, check_network
 
 T = TypeVar("T")
 PRESS_SECONDS = 0.1

@@ -60,7 +60,7 @@ def _text(values: ArrayLike) -> str:
     return " ".join(f"{value + 0.0:.7g}" for value in np.ravel(values))
 
 
-def _mjcf(skeleton: Skeleton, feet: tuple[str, str]) -> str:
+def _mjcf(skeleton: Skeleton, feet: tuple[str, ...]) -> str:
     model, root = skeleton.model, ElementTree.Element("mujoco")
 
     def add(parent: ElementTree.Element, tag: str, **values: ArrayLike) -> ElementTree.Element:

@@ -1,0 +1,159 @@
+"""The arms that the player can drive: an SO-101 through LeRobot, and the simulated one."""
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from typing import Any, Protocol
+
+import numpy as np
+
+from twinstep_deploy.arm.images import Image
+from twinstep_deploy.arm.policy import ChunkPolicy
+from twinstep_deploy.arm.units import Units, make_units
+from twinstep_deploy.errors import TwinstepError, missing_extra
+from twinstep_deploy.policy import Array
+
+SIM_PORT = 8700
+_PATIENCE_SECONDS = 5.0
+
+
+class ArmLink(Protocol):
+    """Angles are radians, in the order of the policy's joints. The servos hold the last target."""
+
+    def angles(self) -> Array: ...
+
+    def observe(self) -> tuple[Mapping[str, Image], Array]: ...
+
+    def send(self, target: Array) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class SimLink:
+    """To `twinstep sim-robot`, on loopback."""
+
+    def __init__(self, policy: ChunkPolicy, port: int = SIM_PORT) -> None:
+        try:
+            from websockets.sync.client import connect
+
+            from twinstep_deploy.arm import wire
+        except ImportError as error:
+            raise missing_extra("vla", error) from error
+        self._wire, self._joints, self._stack = (
+            wire,
+            [joint.name for joint in policy.joints],
+            contextlib.ExitStack(),
+        )
+        self._view = {"cameras": policy.chunking.cameras, "size": policy.chunking.image_size}
+        with _talking(f"No simulated arm answers on port {port}. Start `twinstep sim-robot` first."):
+            self._socket = self._stack.enter_context(
+                connect(f"ws://127.0.0.1:{port}", proxy=None, max_size=None)
+            )
+            joints = wire.unpack(self._socket.recv(_PATIENCE_SECONDS))["joints"]
+        if sorted(joints) != sorted(self._joints):
+            self.close()
+            raise TwinstepError(f"The simulated arm's joints are not the policy's: {', '.join(joints)}.")
+
+    def _ask(self, request: dict[str, Any]) -> dict[str, Any]:
+        with _talking("The simulated arm stopped answering."):
+            self._socket.send(self._wire.pack(request))
+            reply = self._socket.recv(_PATIENCE_SECONDS)
+        if isinstance(reply, str):
+            raise TwinstepError(reply)
+        return self._wire.unpack(reply)
+
+    def _ordered(self, reply: dict[str, Any]) -> Array:
+        return np.array([reply["angles"][name] for name in self._joints], np.float32)
+
+    def angles(self) -> Array:
+        return self._ordered(self._ask({}))
+
+    def observe(self) -> tuple[Mapping[str, Image], Array]:
+        reply = self._ask(self._view)
+        return reply["images"], self._ordered(reply)
+
+    def send(self, target: Array) -> None:
+        self._ask({"target": dict(zip(self._joints, target.tolist(), strict=True))})
+
+    def close(self) -> None:
+        self._stack.close()
+
+
+class LeRobotLink:
+    """`robot` is a connected LeRobot `Robot`, in the units of the policy's demonstrations."""
+
+    def __init__(self, policy: ChunkPolicy, robot: Any) -> None:
+        self._robot, self._units = robot, lerobot_units(policy)
+        self._keys, self._cameras = [f"{joint.name}.pos" for joint in policy.joints], policy.chunking.cameras
+        if missing := [key for key in (*self._keys, *self._cameras) if key not in robot.observation_features]:
+            raise TwinstepError(f"The policy needs {', '.join(missing)}, which the robot does not report.")
+
+    def angles(self) -> Array:
+        return self.observe()[1]
+
+    def observe(self) -> tuple[Mapping[str, Image], Array]:
+        with _talking("The arm or a camera stopped answering."):
+            seen = self._robot.get_observation()
+        return {name: seen[name] for name in self._cameras}, self._units.to_radians(
+            [seen[k] for k in self._keys]
+        )
+
+    def send(self, target: Array) -> None:
+        with _talking("The arm stopped answering."):
+            self._robot.send_action(
+                dict(zip(self._keys, self._units.from_radians(target).tolist(), strict=True))
+            )
+
+    def close(self) -> None:
+        with contextlib.suppress(Exception):  # after a lost cable, that error has been reported
+            self._robot.disconnect()
+
+
+def lerobot_units(policy: ChunkPolicy) -> Units:
+    """LeRobot has no radians, so a policy from simulation drives it in degrees."""
+    units = policy.chunking.units
+    return (
+        make_units("deg", {joint.name: joint.range for joint in policy.joints})
+        if units.name == "rad"
+        else units
+    )
+
+
+def open_so101(policy: ChunkPolicy, port: str, name: str, cameras: Mapping[str, str]) -> LeRobotLink:
+    """`name` is the id under which LeRobot calibrated the arm. `cameras` maps names to OpenCV devices."""
+    if missing := [camera for camera in policy.chunking.cameras if camera not in cameras]:
+        raise TwinstepError(f"Say which device each camera is, as in --cameras {missing[0]}=/dev/video0.")
+    try:
+        from lerobot.cameras.opencv import OpenCVCameraConfig
+        from lerobot.robots.so_follower import SO101Follower, SO101FollowerConfig
+    except ImportError as error:
+        raise TwinstepError(
+            f"A real SO-101 needs LeRobot ({error}). In its environment, run: pip install './deploy[vla]'"
+        ) from error
+    devices = {
+        camera: OpenCVCameraConfig(int(device) if device.isdigit() else device, fps=30, width=640, height=480)
+        for camera, device in cameras.items()
+    }
+    degrees = lerobot_units(policy).name == "deg"
+    with _talking(f"Cannot connect to the arm on {port}, or to a camera."):
+        # Torque stays on at the end, since a limp arm falls onto the table.
+        config = SO101FollowerConfig(
+            port=port, id=name, cameras=devices, use_degrees=degrees, disable_torque_on_disconnect=False
+        )
+        robot = SO101Follower(config)
+        if not robot.calibration:
+            raise TwinstepError(f"LeRobot has no calibration for the id {name!r}. Run lerobot-calibrate.")
+        robot.connect(calibrate=False)
+        if not robot.is_calibrated:
+            robot.disconnect()
+            raise TwinstepError(f"The motors do not match the calibration {name!r}. Run lerobot-calibrate.")
+    return LeRobotLink(policy, robot)
+
+
+@contextlib.contextmanager
+def _talking(failure: str) -> Iterator[None]:
+    try:
+        yield
+    except TwinstepError:
+        raise
+    except Exception as error:  # sockets, serial ports and cameras share no narrower base class
+        raise TwinstepError(f"{failure} ({' '.join(str(error).split()):.200})") from error

@@ -1,0 +1,115 @@
+"""Plays a policy's chunks on an arm, and infers the next while one plays."""
+
+import time
+from collections import deque
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass
+
+import numpy as np
+
+from twinstep_deploy.arm.images import fit_image
+from twinstep_deploy.arm.links import ArmLink
+from twinstep_deploy.arm.policy import ChunkPolicy
+from twinstep_deploy.errors import TwinstepError
+from twinstep_deploy.policy import Array
+
+MAX_SPEED, JAW_SPEED, APPROACH_SPEED = 3.0, 8.0, 0.5  # rad/s
+MAX_LAG = 0.7
+"""Radians by which a joint other than the jaw may miss its last target. More means that it is blocked."""
+MAX_INFERENCE_SECONDS = 5.0
+_RANGE_MARGIN = 0.3
+
+
+@dataclass
+class Played:
+    chunks: int = 0
+    targets: int = 0
+    waiting_seconds: float = 0.0
+    """Spent holding still after the first chunk, because the next was late."""
+
+
+class Player:
+    def __init__(self, policy: ChunkPolicy, link: ArmLink, seed: int = 0) -> None:
+        self._policy, self._link, self._random = policy, link, np.random.default_rng(seed)
+        self._dt = float(policy.meta["control_dt"])
+        self._low, self._high = np.array([joint.range for joint in policy.joints], np.float32).T
+        self._target = self._checked(link.angles())
+
+    def approach_start(self) -> None:
+        """Slowly, along a straight line in joint space."""
+        start, end = (
+            self._checked(self._link.angles()),
+            np.array(self._policy.chunking.start_pose, np.float32),
+        )
+        self._target = start
+        for target in np.linspace(start, end, 2 + int(np.abs(end - start).max() / APPROACH_SPEED / self._dt)):
+            self._require_following(self._checked(self._link.angles()))
+            self._send(target)
+            time.sleep(self._dt)
+
+    def play(self, instruction: str, seconds: float) -> Played:
+        played, targets, latency = Played(), deque[Array](), 0.0
+        pending: Future[tuple[Array, float]] | None = None
+        with ThreadPoolExecutor(1) as thinker:
+            asked = due = time.monotonic()
+            end = due + seconds
+            while (now := time.monotonic()) < end:
+                # As late as will do, so that the next chunk starts from a fresh view.
+                ask_at = due + len(targets) * self._dt - 1.5 * latency
+                if pending is None and now >= ask_at:
+                    asked, pending = now, thinker.submit(self._infer, instruction, *self._observe())
+                elif now < due:
+                    time.sleep((due if pending else min(due, ask_at)) - now)
+                elif targets:
+                    self._send(targets.popleft())
+                    played.targets, due = played.targets + 1, max(due, now - self._dt) + self._dt
+                else:
+                    assert pending is not None
+                    chunk, finished = self._wait_for(pending)
+                    # Targets whose time the last chunk has already filled are dropped.
+                    targets.extend(chunk[min(int(max(0.0, due - asked) / self._dt), len(chunk) - 1) :])
+                    played.waiting_seconds += max(0.0, finished - due) if played.chunks else 0.0
+                    latency, due, pending = finished - asked, max(due, finished), None
+                    played.chunks += 1
+        return played
+
+    def hold(self) -> None:
+        """Stop where the arm is. The jaw keeps its target, so that nothing is dropped."""
+        self._link.send(np.append(self._checked(self._link.angles())[:-1], self._target[-1]))
+
+    def _observe(self) -> tuple[list[np.ndarray], Array]:
+        images, angles = self._link.observe()
+        self._require_following(self._checked(angles))
+        return [images[name] for name in self._policy.chunking.cameras], angles
+
+    def _infer(self, instruction: str, frames: list[np.ndarray], angles: Array) -> tuple[Array, float]:
+        chunking = self._policy.chunking
+        images = np.stack([fit_image(frame, chunking.image_size) for frame in frames])
+        noise = self._random.standard_normal((1, chunking.length, len(angles)), np.float32)
+        return self._policy(images[None], angles[None], [instruction], noise)[0], time.monotonic()
+
+    def _wait_for(self, pending: Future[tuple[Array, float]]) -> tuple[Array, float]:
+        if not wait([pending], MAX_INFERENCE_SECONDS).done:
+            raise TwinstepError(f"The policy took over {MAX_INFERENCE_SECONDS:g} s for a chunk.")
+        chunk, finished = pending.result()
+        if not np.isfinite(chunk).all():
+            raise TwinstepError("The policy gave a target that is not a number.")
+        return chunk, finished
+
+    def _send(self, target: Array) -> None:
+        reach = self._dt * np.append(np.full(len(target) - 1, MAX_SPEED), JAW_SPEED).astype(np.float32)
+        self._target = target.clip(self._low, self._high).clip(self._target - reach, self._target + reach)
+        self._link.send(self._target)
+
+    def _checked(self, angles: Array) -> Array:
+        within = (angles > self._low - _RANGE_MARGIN) & (angles < self._high + _RANGE_MARGIN)
+        if not within.all():
+            name, angle = self._policy.joints[within.argmin()].name, angles[within.argmin()]
+            raise TwinstepError(f"{name} reads {angle:.2f} rad, beyond its range. Check the calibration.")
+        return angles
+
+    def _require_following(self, angles: Array) -> None:
+        lag = np.abs(angles - self._target)[:-1]
+        if lag.max() > MAX_LAG:
+            name = self._policy.joints[lag.argmax()].name
+            raise TwinstepError(f"{name} is {lag.max():.2f} rad from its target. Is the arm blocked?")

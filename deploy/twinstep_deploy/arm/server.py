@@ -1,0 +1,56 @@
+"""Serves a policy to openpi's clients."""
+
+import threading
+import time
+
+import numpy as np
+from websockets.sync.server import Server
+
+from twinstep_deploy.arm.images import fit_image
+from twinstep_deploy.arm.policy import ChunkPolicy
+from twinstep_deploy.arm.sentences import check_instruction
+from twinstep_deploy.arm.wire import MAX_MEGABYTES, Message, open_server
+from twinstep_deploy.errors import TwinstepError
+
+STATE = "observation/state"
+
+
+def open_policy_server(
+    policy: ChunkPolicy,
+    host: str = "127.0.0.1",
+    port: int = 8000,
+    *,
+    key: str | None = None,
+    max_megabytes: float = MAX_MEGABYTES,
+    seed: int = 0,
+) -> Server:
+    """Call `serve_forever` on it, and `shutdown` from another thread."""
+    chunking, joints = policy.chunking, [joint.name for joint in policy.joints]
+    # openpi's examples call the first camera simply "image".
+    cameras = ["observation/image", *(f"observation/{name}_image" for name in chunking.cameras[1:])]
+    random, turn = np.random.default_rng(seed), threading.Lock()
+
+    def answer(request: Message) -> Message:
+        began = time.monotonic()
+        if missing := [name for name in (*cameras, STATE, "prompt") if name not in request]:
+            raise TwinstepError(f"The observation lacks {', '.join(missing)}.")
+        images = np.stack([fit_image(request[name], chunking.image_size, name) for name in cameras])
+        angles, prompt = _angles(request[STATE], len(joints)), check_instruction(request["prompt"])
+        with turn:
+            noise = random.standard_normal((1, chunking.length, len(joints)), np.float32)
+            actions = policy(images[None], angles[None], [prompt], noise)[0]
+        return {"actions": actions, "server_timing": {"infer_ms": 1000 * (time.monotonic() - began)}}
+
+    about = {name: policy.meta[name] for name in ("robot", "task", "control_dt")}
+    greeting = about | {"joints": joints, "images": cameras, "chunk_length": chunking.length}
+    return open_server(greeting, answer, host, port, key, max_megabytes)
+
+
+def _angles(state: object, count: int) -> np.ndarray:
+    try:
+        angles = np.asarray(state, np.float32)
+        if angles.shape == (count,) and (np.abs(angles) < 2 * np.pi).all():
+            return angles
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise TwinstepError(f"{STATE} must hold {count} joint angles, in radians.")

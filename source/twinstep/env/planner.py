@@ -1,0 +1,63 @@
+"""Plays a program of skills in all worlds at once, each with a variant of its own."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from twinstep.env.environment import Env
+
+_PATIENCE_SECONDS = 3.0
+
+
+class Variant(NamedTuple):
+    """One number a world for each freedom of a plan. 0 is the plain plan, and ±1 a bold departure."""
+
+    speed: Tensor
+    height: Tensor
+    depth: Tensor
+    outwards: Tensor
+    sideways: Tensor
+    roll: Tensor
+
+
+class Move(NamedTuple):
+    pose: Tensor
+    """Where the arm should go: see `twinstep.robot.arm`."""
+    done: Tensor
+
+
+Skill = Callable[[Env, Variant], Move]
+
+
+class Planner:
+    """It sees the true state. A world moves to the next skill when one is done, or takes too long."""
+
+    def __init__(self, env: Env, program: Sequence[Skill], variants: Tensor) -> None:
+        self._env, self._program, self._variant = env, program, Variant(*variants.T)
+        self._stage = torch.zeros(env.num_envs, dtype=torch.long, device=env.device)
+        self._age = torch.zeros_like(self._stage)
+        self._worlds = torch.arange(env.num_envs, device=env.device)
+
+    def targets(self, detour: Tensor | None = None) -> Tensor:
+        """Joint targets for this tick. `detour` is added to the pose that the skill wants."""
+        env, arm, angles = self._env, self._env.scene.arm, self._env.truth.joint_pos
+        poses, done = map(
+            torch.stack, zip(*(skill(env, self._variant) for skill in self._program), strict=True)
+        )
+        going = env.episode_steps > 0
+        self._stage, self._age = self._stage * going, self._age * going + 1
+        onward = done[self._stage, self._worlds] | (self._age * env.dt > _PATIENCE_SECONDS)
+        self._stage = (self._stage + onward).clamp(max=len(self._program) - 1)
+        self._age *= ~onward
+        pose, wanted = arm.pose(angles), poses[self._stage, self._worlds]
+        wanted = wanted if detour is None else wanted + detour
+        gap = wanted - pose
+        stride = 0.15 * (1 + 0.3 * self._variant.speed[:, None]) * env.dt
+        length = torch.hypot(gap[:, :1] * pose[:, 1:2], gap[:, 1:2])
+        level = gap[:, :2] * (stride / length.clamp(min=1e-6)).clamp(max=1)
+        rise, turn = gap[:, 2:3].clamp(-0.7 * stride, stride), gap[:, 3:5].clamp(-env.dt, env.dt)
+        step = torch.cat([level, rise, turn, gap[:, 5:]], 1)
+        controller = env.controller
+        return arm.joints(pose + step, angles).clamp(controller.lowest, controller.highest)

@@ -1,0 +1,164 @@
+"""Lays a table at each reset, decides how it looks, and says in words what is to be done on it."""
+
+import itertools
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from twinstep import rotations
+from twinstep.env.environment import Env
+from twinstep.env.task import Event
+from twinstep.errors import require, unknown
+from twinstep.randomness import Range
+from twinstep.sim.cameras import Look
+from twinstep.sim.props import Prop, Vector
+
+SPLITS = ("seen", "paraphrases", "objects", "tables")
+COLOURS: dict[str, Vector] = {
+    "red": (0.9, 0.1, 0.1),
+    "green": (0.1, 0.75, 0.15),
+    "blue": (0.1, 0.25, 0.95),
+    "yellow": (0.95, 0.9, 0.1),
+    "orange": (1.0, 0.5, 0.05),
+    "purple": (0.55, 0.1, 0.8),
+    "pink": (1.0, 0.5, 0.75),
+    "turquoise": (0.1, 0.85, 0.85),
+    "white": (0.97, 0.97, 0.97),
+    "black": (0.06, 0.06, 0.06),
+}
+
+
+@dataclass(frozen=True)
+class Catalogue:
+    """What an episode is drawn from. Each `unseen` list is kept for the split of its name."""
+
+    objects: tuple[str, ...]
+    """Such as "red cube": a colour, and the name of a loose prop without its number."""
+    unseen_objects: tuple[str, ...]
+    goals: tuple[str, ...]
+    """Such as "white tray": one for each piece of furniture."""
+    phrasings: tuple[str, ...]
+    """With {object}, and {goal} if there are goals."""
+    unseen_phrasings: tuple[str, ...]
+    tables: tuple[Vector, ...]
+    unseen_tables: tuple[Vector, ...]
+
+    @cached_property
+    def sentences(self) -> tuple[str, ...]:
+        choices = itertools.product(
+            self.objects + self.unseen_objects, self.goals or ("",), self.phrasings + self.unseen_phrasings
+        )
+        return tuple(phrasing.format(object=thing, goal=goal) for thing, goal, phrasing in choices)
+
+
+@dataclass(frozen=True)
+class Arrangement(Event):
+    """Objects lie in shuffled lanes before the arm, and furniture to either side. Colours never repeat."""
+
+    catalogue: Catalogue
+    split: str = "seen"
+    object_reach: Range = (0.16, 0.23)
+    lane_width: float = 0.27
+    """In radians about the arm's base, as is the next."""
+    goal_azimuth: Range = (0.86, 1.0)
+    goal_reach: Range = (0.18, 0.22)
+    start_noise: float = 0.05
+    light_noise: float = 0.0
+    camera_noise: float = 0.0
+    """In metres, and twice as many radians."""
+    name_another: bool = False
+    """Ask for the next object instead, on the very same tables."""
+
+    def __post_init__(self) -> None:
+        if self.split not in SPLITS:
+            raise unknown("split", self.split, SPLITS)
+        require(0 <= self.light_noise < 1, "light_noise must be at least 0 and below 1.")
+
+    def reset(self, env: Env, mask: Tensor) -> None:
+        catalogue, worlds, random = self.catalogue, env.num_envs, env.random
+        loose, furniture = _sorted_props(env)
+        env.start.qpos[:, env.scene.angles] += random.around_zero(*env.target.shape, reach=self.start_noise)
+        self._place(env, loose, furniture)
+        target = (random.integers(worlds, len(loose)) + self.name_another) % len(loose)
+        goal = random.integers(worlds, max(1, len(furniture)))
+        objects = self._choose_objects(env, loose, target)
+        phrasing = self._draw(env, catalogue.phrasings, catalogue.unseen_phrasings, "paraphrases")
+        named = objects.gather(1, target[:, None])[:, 0] * max(1, len(furniture)) + goal
+        sentence = named * len(catalogue.phrasings + catalogue.unseen_phrasings) + phrasing
+        drawn = {"target_prop": target, "goal_prop": goal, "instruction": sentence}
+        for name, value in (drawn | self._draw_look(env, objects)._asdict()).items():
+            buffer = env.buffer(name, *value.shape[1:])
+            buffer.copy_(value.where(mask.view(-1, *[1] * (value.dim() - 1)), buffer))
+
+    def _draw(self, env: Env, seen: tuple[object, ...], unseen: tuple[object, ...], split: str) -> Tensor:
+        """An index into both lists together. Every split takes as much from the random stream."""
+        first, count = (len(seen), len(unseen)) if self.split == split else (0, len(seen))
+        return first + (env.random.uniform(env.num_envs) * count).long()
+
+    def _place(self, env: Env, loose: list[Prop], furniture: list[Prop]) -> None:
+        worlds, random, arm = env.num_envs, env.random, env.scene.arm
+        lanes = random.uniform(worlds, len(loose)).argsort(1) - (len(loose) - 1) / 2
+        for lane, prop in zip(lanes.T, loose, strict=True):
+            azimuth = self.lane_width * (lane + random.around_zero(worlds, reach=0.12))
+            reach = random.uniform(worlds, within=self.object_reach)
+            height = torch.full_like(reach, env.scene.model.geom_aabb[_first_geom(env, prop), 5])
+            position = arm.point(torch.stack([azimuth, reach, height], 1))
+            turn = rotations.from_yaw(random.around_zero(worlds, reach=torch.pi))
+            env.start.qpos[:, env.scene.prop_state(prop.name)] = torch.cat([position, turn], 1)
+        side = random.around_zero(worlds).sign()
+        for index, prop in enumerate(furniture):
+            azimuth = side * (-1) ** index * random.uniform(worlds, within=self.goal_azimuth)
+            place = torch.stack([azimuth, random.uniform(worlds, within=self.goal_reach), side], 1)
+            env.start.qpos[:, env.scene.prop_state(prop.name)] = arm.point(place)[:, :2]
+
+    def _choose_objects(self, env: Env, loose: list[Prop], target: Tensor) -> Tensor:
+        """For each loose prop, an index into the catalogue's objects."""
+        everything = [name.split() for name in self.catalogue.objects + self.catalogue.unseen_objects]
+        colour = env.constant([list(COLOURS).index(colour) for colour, _ in everything])
+        unseen = env.constant(range(len(everything))) >= len(self.catalogue.objects)
+        shapes = [prop.name.split("_")[0] == shape for prop in loose for _, shape in everything]
+        fits = env.constant(shapes).view(len(loose), -1)
+        appeal, chosen = 1 + env.random.uniform(env.num_envs, len(everything)), []
+        novel = (appeal * fits[target] * unseen).argmax(1)
+        if self.split == "objects":
+            appeal = appeal * (colour != colour[novel][:, None])
+        for index in range(len(loose)):
+            usual = ((appeal + 1e-3) * fits[index] * ~unseen).argmax(1)
+            chosen.append(novel.where(target == index, usual) if self.split == "objects" else usual)
+            appeal = appeal * (colour != colour[chosen[-1]][:, None])
+        return torch.stack(chosen, 1)
+
+    def _draw_look(self, env: Env, objects: Tensor) -> Look:
+        catalogue, worlds, random = self.catalogue, env.num_envs, env.random
+
+        def palette(colours: list[Vector]) -> Tensor:
+            return env.constant([part for colour in colours for part in colour]).view(-1, 3)
+
+        table = self._draw(env, catalogue.tables, catalogue.unseen_tables, "tables")
+        things = catalogue.objects + catalogue.unseen_objects
+        colours = [
+            palette([*catalogue.tables, *catalogue.unseen_tables])[table, None],
+            palette([COLOURS[name.split()[0]] for name in things])[objects],
+            palette([COLOURS[name.split()[0]] for name in catalogue.goals]).expand(worlds, -1, -1),
+        ]
+        light = env.constant([-0.15, 0.1, -0.5]) + 0.5 * random.around_zero(worlds, 3, reach=self.light_noise)
+        shift = random.around_zero(worlds, 6, reach=self.camera_noise) * env.constant([1, 1, 1, 2, 2, 2])
+        return Look(torch.cat(colours, 1), light, shift)
+
+
+def look(env: Env) -> Look:
+    props = len(env.task.physics.props)
+    return Look(env.buffer("colours", 1 + props, 3), env.buffer("light", 3), env.buffer("camera_shift", 6))
+
+
+def _sorted_props(env: Env) -> tuple[list[Prop], list[Prop]]:
+    props = list(env.task.physics.props)
+    loose = [prop for prop in props if prop.mass]
+    require(loose and props[: len(loose)] == loose, "List at least one loose prop, and all before furniture.")
+    return loose, props[len(loose) :]
+
+
+def _first_geom(env: Env, prop: Prop) -> int:
+    return int(env.scene.model.body(prop.name).geomadr[0])

@@ -1,0 +1,87 @@
+"""Cameras through EGL or OSMesa, which need no screen."""
+
+import copy
+import importlib
+import os
+import sys
+from functools import cache
+from typing import Any
+
+import mujoco
+import numpy as np
+import torch
+from torch import Tensor
+
+from twinstep.errors import TwinstepError
+from twinstep.sim.cameras.protocol import Look, Views, focal_lengths, model_fields
+
+_SHEET = 1024  # pixels a side. Images are tiled on a sheet, since each read waits for the renderer.
+
+
+class OpenGlCameras:
+    def __init__(self, model: mujoco.MjModel, names: tuple[str, ...], size: int) -> None:
+        self._nominal, self._size = copy.copy(model), size
+        self._model, self._data = model, mujoco.MjData(model)
+        self._ids = [model.camera(name).id for name in names]
+        model.vis.global_.offwidth = model.vis.global_.offheight = _SHEET
+        _shared_context().make_current()
+        self._context = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_50)
+        self._scene, self._options = mujoco.MjvScene(model, model.ngeom + 16), mujoco.MjvOption()
+        for flag in ("SHADOW", "REFLECTION", "SKYBOX", "HAZE"):
+            self._scene.flags[getattr(mujoco.mjtRndFlag, f"mjRND_{flag}")] = False
+        self._camera = mujoco.MjvCamera()
+        self._camera.type = mujoco.mjtCamera.mjCAMERA_FIXED
+
+    def render(self, qpos: Tensor, look: Look) -> Views:
+        model, data, size, side = self._model, self._data, self._size, _SHEET // self._size
+        changes = model_fields(self._nominal, Look(*(part.cpu() for part in look)))
+        fields = [(getattr(model, name), values.numpy()) for name, values in changes.items()]
+        fields.append((data.qpos, qpos.cpu().numpy()))
+        shape = (len(qpos), len(self._ids))
+        position, rotation = np.empty((*shape, 3), np.float32), np.empty((*shape, 9), np.float32)
+        _shared_context().make_current()
+        mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._context)
+        sheets, tile = [], 0
+        for world in range(len(qpos)):
+            for field, values in fields:
+                field[:] = values[world]
+            mujoco.mj_kinematics(model, data)
+            mujoco.mj_camlight(model, data)
+            position[world], rotation[world] = data.cam_xpos[self._ids], data.cam_xmat[self._ids]
+            for camera in self._ids:
+                self._camera.fixedcamid = camera
+                mujoco.mjv_updateScene(
+                    model, data, self._options, None, self._camera, mujoco.mjtCatBit.mjCAT_ALL, self._scene
+                )
+                place = mujoco.MjrRect(tile % side * size, tile // side * size, size, size)
+                mujoco.mjr_render(place, self._scene, self._context)
+                tile += 1
+                if tile == side * side:
+                    sheets.append(self._read(tile))
+                    tile = 0
+        images = np.concatenate(sheets + ([self._read(tile)] if tile else []))
+        parts = (images.reshape(*shape, size, size, 3), position, rotation.reshape(*shape, 3, 3))
+        tensors = (*map(torch.from_numpy, parts), focal_lengths(model, self._ids))
+        return Views(*(tensor.to(qpos.device) for tensor in tensors))
+
+    def _read(self, count: int) -> Any:
+        size, side = self._size, _SHEET // self._size
+        rows, columns = -(-count // side), min(count, side)
+        pixels = np.empty((rows * size, columns * size, 3), np.uint8)
+        mujoco.mjr_readPixels(pixels, None, mujoco.MjrRect(0, 0, columns * size, rows * size), self._context)
+        tiles = pixels.reshape(rows, size, columns, size, 3).transpose(0, 2, 1, 3, 4)
+        return tiles[:, :, ::-1].reshape(-1, size, size, 3)[:count].copy()  # OpenGL's rows run upwards
+
+
+@cache
+def _shared_context() -> Any:
+    """One for the process, so that cameras free their buffers in the context that made them."""
+    wanted = os.environ.get("TWINSTEP_GL") or os.environ.get("MUJOCO_GL")
+    backend = wanted or {"linux": "egl", "darwin": "cgl"}.get(sys.platform, "glfw")
+    try:
+        return importlib.import_module(f"mujoco.{backend}").GLContext(_SHEET, _SHEET)
+    except Exception as error:
+        raise TwinstepError(
+            f"The cameras need OpenGL, and {backend} does not work here. On Debian or Ubuntu run `apt install "
+            "libegl1 libegl-mesa0 libgl1-mesa-dri`, or set MUJOCO_GL=osmesa, or use --sim warp."
+        ) from error

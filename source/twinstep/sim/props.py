@@ -1,0 +1,64 @@
+"""Things on an arm's table, and the contacts that make a grasp hold."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import mujoco
+
+Vector = tuple[float, float, float]
+_TABLE, _LOOSE, _FINGER, _FURNITURE = 1, 2, 4, 8
+_KINDS = {"box": mujoco.mjtGeom.mjGEOM_BOX, "cylinder": mujoco.mjtGeom.mjGEOM_CYLINDER}
+
+
+@dataclass(frozen=True)
+class Shape:
+    kind: Literal["box", "cylinder"]
+    size: Vector
+    """As MuJoCo has it: half-lengths, or a radius and a half-height."""
+    position: Vector = (0.0, 0.0, 0.0)
+    solid: bool = True
+
+
+@dataclass(frozen=True)
+class Prop:
+    name: str
+    shapes: tuple[Shape, ...]
+    mass: float | None = None
+    """Without one it is furniture, which a reset can place but the arm cannot move."""
+
+
+def furnish(
+    spec: mujoco.MjSpec, table: mujoco.MjsGeom, fingers: Sequence[str], props: Sequence[Prop]
+) -> None:
+    """A loose prop adds a free joint to the state, and furniture its x and y."""
+    for geom in spec.geoms:
+        if geom.parent.name in fingers and geom.conaffinity:
+            _make_solid(geom, _FINGER, _TABLE)
+            geom.condim = 4  # a pad resists twisting, though it may touch at one point
+    _make_solid(table, _TABLE, 0)
+    for prop in props:
+        body = spec.worldbody.add_body(name=prop.name)
+        if prop.mass:
+            body.add_freejoint()
+        else:
+            # Joints keep the place in every backend's state. Damping holds it there.
+            for axis in ([1, 0, 0], [0, 1, 0]):
+                body.add_joint(type=mujoco.mjtJoint.mjJNT_SLIDE, axis=axis, damping=1e6)
+            body.explicitinertial, body.mass, body.inertia, body.ipos = True, 1.0, [0.01] * 3, [0, 0, 0]
+        for shape in prop.shapes:
+            geom = body.add_geom(type=_KINDS[shape.kind], size=shape.size, pos=shape.position)
+            geom.mass, geom.contype, geom.conaffinity = (prop.mass or 0) / len(prop.shapes), 0, 0
+            if shape.solid and prop.mass:
+                _make_solid(geom, _LOOSE, _TABLE | _LOOSE | _FINGER | _FURNITURE)
+            elif shape.solid:
+                _make_solid(geom, _FURNITURE, _FINGER)
+    # With MuJoCo's default cone and softness, a held object creeps out of the fingers.
+    spec.option.cone, spec.option.impratio = mujoco.mjtCone.mjCONE_ELLIPTIC, 10
+    # Implicit damping slows the arm after contacts are solved, which throws a held object out sideways.
+    spec.option.integrator = mujoco.mjtIntegrator.mjINT_EULER
+
+
+def _make_solid(geom: mujoco.MjsGeom, kind: int, touches: int) -> None:
+    geom.contype, geom.conaffinity = kind, touches
+    geom.solimp[:2] = 0.95, 0.99

@@ -1,0 +1,26 @@
+"""Flow policies that see and read: demonstrations, imitation, RL, evaluation and serving."""
+
+from twinstep_deploy.errors import missing_extra
+
+try:
+    from twinstep.vla.dataset.reader import Dataset
+    from twinstep.vla.demos import record_demonstrations
+    from twinstep.vla.evaluation import evaluate
+    from twinstep.vla.policies import export_policy, load_policy
+    from twinstep.vla.training import imitate, pretrain, reinforce, resume
+    from twinstep_deploy.arm.server import open_policy_server
+except ModuleNotFoundError as error:
+    raise missing_extra("vla", error) from error
+
+__all__ = [
+    "Dataset",
+    "evaluate",
+    "export_policy",
+    "imitate",
+    "load_policy",
+    "open_policy_server",
+    "pretrain",
+    "record_demonstrations",
+    "reinforce",
+    "resume",
+]

@@ -1,0 +1,1 @@
+"""LeRobotDataset v3, written and read."""

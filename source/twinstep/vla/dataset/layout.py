@@ -1,0 +1,22 @@
+"""The names that a LeRobotDataset v3 uses, and an episode in memory."""
+
+from typing import NamedTuple
+
+from twinstep_deploy.arm.images import Image
+from twinstep_deploy.policy import Array
+
+VERSION = "v3.0"
+STATE, ACTION, CAMERA = "observation.state", "action", "observation.images."
+DATA_PATH = "data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
+VIDEO_PATH = "videos/{video_key}/chunk-{chunk_index:03d}/file-{file_index:03d}.mp4"
+OWN_NOTES, OWN_FORMAT = "meta/twinstep.json", 1
+"""What LeRobot has no place for: the units and the task."""
+
+
+class Episode(NamedTuple):
+    """Frames first. Angles are radians, in the order of the robot's joints."""
+
+    states: Array
+    actions: Array
+    images: dict[str, Image]
+    instructions: tuple[str, ...]

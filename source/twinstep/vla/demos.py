@@ -1,0 +1,102 @@
+"""Demonstrations from a task's planner."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from twinstep.env.environment import Env
+from twinstep.env.planner import Planner, Variant
+from twinstep.env.registry import is_file, load_task
+from twinstep.env.task import Task
+from twinstep.env.terms.arrangement import look
+from twinstep.errors import require
+from twinstep.learn.acceleration import torch_threads
+from twinstep.randomness import Random, derive_seed
+from twinstep.settings import override
+from twinstep.sim.cameras import Look, camera_names, make_cameras
+from twinstep.vla.dataset.layout import Episode
+from twinstep.vla.dataset.writer import write_dataset
+from twinstep.vla.worlds import vision
+
+MAX_EPISODES, _MAX_WORLDS, _TRIES = 100_000, 256, 4
+
+
+@dataclass
+class Recorded:
+    folder: Path
+    episodes: int = 0
+    frames: int = 0
+    tables: int = 0
+    """That the planner tried."""
+    solved_at_once: int = 0
+    solved_by_refining: int = 0
+
+
+def record_demonstrations(
+    task: str,
+    out: str | Path,
+    *,
+    episodes: int = 50,
+    image_size: int = 64,
+    seed: int = 0,
+    settings: Mapping[str, object] | None = None,
+) -> Recorded:
+    """Write the planner's successes as a LeRobotDataset, in a new folder."""
+    require(1 <= episodes <= MAX_EPISODES, f"--episodes must lie between 1 and {MAX_EPISODES:,}.")
+    require(0 <= seed < 2**63, "--seed must be a whole number from 0 up.")
+    built, result = override(load_task(task), settings or {}, "task."), Recorded(Path(out))
+    vision(built)
+    found = _demonstrations(built, episodes, image_size, derive_seed(seed, "demonstrations"), result)
+    with torch_threads(1):
+        name = Path(task).name if is_file(task) else task
+        write_dataset(result.folder, found, built.robot, built.control_dt, name)
+    return result
+
+
+def _demonstrations(task: Task, count: int, size: int, seed: int, tally: Recorded) -> Iterator[Episode]:
+    env = Env(task, min(count, _MAX_WORLDS), sim="cpu", seed=seed)
+    names, random = camera_names(task.robot), Random(seed, env.device)
+    cameras = make_cameras("cpu", env.scene, names, size, env.num_envs, env.device)
+    while tally.episodes < count:
+        env.reset(torch.ones(env.num_envs, dtype=torch.bool))
+        looks, sentences = [part.clone() for part in look(env)], env.buffer("instruction").long()
+        solved = _solve(env, random, tally)
+        require(
+            solved or tally.tables < 8 + 20 * tally.episodes, "The task's demonstrator hardly ever succeeds."
+        )
+        for world, (states, targets) in sorted(solved.items())[: count - tally.episodes]:
+            same = Look(*(part[world].expand(len(states), *part.shape[1:]) for part in looks))
+            images = dict(zip(names, cameras.render(states, same).images.numpy().swapaxes(0, 1), strict=True))
+            tally.episodes, tally.frames = tally.episodes + 1, tally.frames + len(states)
+            sentence = vision(task).instructions[sentences[world]]
+            yield Episode(
+                states[:, env.scene.angles].numpy(), targets.numpy(), images, (sentence,) * len(states)
+            )
+
+
+def _solve(env: Env, random: Random, tally: Recorded) -> dict[int, tuple[Tensor, Tensor]]:
+    """States and targets by world. A plan that fails is tried again on its table, with a bolder variant."""
+    start, solved = env.state_dict(), dict[int, tuple[Tensor, Tensor]]()
+    for attempt in range(_TRIES):
+        env.load_state_dict(start)
+        variants = random.around_zero(env.num_envs, len(Variant._fields), reach=0.5 + 0.25 * attempt)
+        planner, ticks = Planner(env, vision(env.task).demonstrator, variants), []
+        running = torch.tensor([world not in solved for world in range(env.num_envs)])
+        before = len(solved)
+        while running.any():
+            state, target = env.sim.qpos.clone(), planner.targets()
+            ticks.append((state, target))
+            step = env.step_targets(target)
+            for world in (running & env.endings["success"]).nonzero()[:, 0].tolist():
+                states, targets = (
+                    torch.stack([part[world] for part in each]) for each in zip(*ticks, strict=True)
+                )
+                solved[world] = states, targets
+            running = running & ~(step.terminated | step.truncated)
+        tally.solved_at_once += 0 if attempt else len(solved)
+        tally.solved_by_refining += len(solved) - before if attempt else 0
+    tally.tables += env.num_envs
+    return solved

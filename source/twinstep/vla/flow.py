@@ -1,0 +1,106 @@
+"""Flow matching, and the two ways of exploring with a flow. Time runs from 1, noise, to 0, an action."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from twinstep.learn.networks import Head, gaussian_log_density
+from twinstep.randomness import Random
+
+Field = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
+"""From points and a column of times, to velocities and the hidden features behind them."""
+
+
+class Chain(NamedTuple):
+    points: Tensor
+    """Samples × (steps + 1) × size, from the noise to the action."""
+    stochastic_step: Tensor
+    """Flow-SDE's one random step."""
+
+
+def matching_errors(field: Field, action: Tensor, random: Random) -> Tensor:
+    """Squared, by element."""
+    noise = random.normal(*action.shape)
+    time = 0.001 + 0.999 * random.uniform(len(action), 1) ** (1 / 1.5)  # Beta(1.5, 1)
+    return (field(torch.lerp(action, noise, time), time)[0] - (noise - action)).square()
+
+
+def euler(field: Field, point: Tensor, steps: int) -> Tensor:
+    for step in range(steps):
+        point = point - field(point, _time(point, step, steps))[0] / steps
+    return point
+
+
+def sde_step(
+    point: Tensor, velocity: Tensor, time: Tensor, steps: int, level: float
+) -> tuple[Tensor, Tensor]:
+    """The mean and deviation of a step that keeps the flow's marginals."""
+    variance = level**2 * time / (1 - time).clamp(min=1 / steps)
+    drift = velocity + variance / (2 * time) * (point + (1 - time) * velocity)
+    return point - drift / steps, (variance / steps).sqrt()
+
+
+class FlowSde(nn.Module):
+    """One step of each chain is random and the rest are Euler's, so an update needs one pass."""
+
+    def __init__(self, steps: int, level: float) -> None:
+        super().__init__()
+        self.steps, self.level = steps, level
+
+    def sample(self, field: Field, noise: Tensor, random: Random) -> Chain:
+        chosen, points = random.integers(len(noise), self.steps), [noise]
+        for step in range(self.steps):
+            point, time = points[-1], _time(noise, step, self.steps)
+            velocity = field(point, time)[0]
+            mean, deviation = sde_step(point, velocity, time, self.steps, self.level)
+            drawn = mean + deviation * random.normal(*noise.shape)
+            points.append(drawn.where((chosen == step)[:, None], point - velocity / self.steps))
+        return Chain(torch.stack(points, 1), chosen)
+
+    def log_probability(self, field: Field, chain: Chain) -> tuple[Tensor, Tensor]:
+        """And the mean log-deviation, which is the entropy but for a constant."""
+        step = chain.stochastic_step
+        rows = torch.arange(len(step), device=step.device)
+        point, time = chain.points[rows, step], 1 - step[:, None] / self.steps
+        mean, deviation = sde_step(point, field(point, time)[0], time, self.steps, self.level)
+        return _log_density(chain.points[rows, step + 1], mean, deviation), deviation.log().mean()
+
+
+class FlowNoise(nn.Module):
+    """Every step is Euler's plus noise, whose deviation is learned within bounds."""
+
+    def __init__(self, steps: int, bounds: tuple[float, float], features: int, size: int) -> None:
+        super().__init__()
+        self.steps, self.bounds = steps, bounds
+        self.spread = nn.Sequential(nn.Linear(features, 64), nn.Tanh(), Head(64, size))
+
+    def _step(self, field: Field, point: Tensor, step: int) -> tuple[Tensor, Tensor]:
+        velocity, features = field(point, _time(point, step, self.steps))
+        low, high = self.bounds
+        return point - velocity / self.steps, low * (high / low) ** (
+            (self.spread(features.detach()).tanh() + 1) / 2
+        )
+
+    def sample(self, field: Field, noise: Tensor, random: Random) -> Chain:
+        points = [noise]
+        for step in range(self.steps):
+            mean, deviation = self._step(field, points[-1], step)
+            points.append(mean + deviation * random.normal(*noise.shape))
+        return Chain(torch.stack(points, 1), torch.zeros_like(noise[:, 0], dtype=torch.long))
+
+    def log_probability(self, field: Field, chain: Chain) -> tuple[Tensor, Tensor]:
+        """The mean over the chain's points, as in πRL. The first is the same under every policy, and left out."""
+        steps = [self._step(field, chain.points[:, step], step) for step in range(self.steps)]
+        mean, deviation = (torch.stack(parts, 1) for parts in zip(*steps, strict=True))
+        total = _log_density(chain.points[:, 1:], mean, deviation).sum(1)
+        return total / (self.steps + 1), deviation.log().mean()
+
+
+def _time(like: Tensor, step: int, steps: int) -> Tensor:
+    return torch.full_like(like[:, :1], 1 - step / steps)
+
+
+def _log_density(value: Tensor, mean: Tensor, deviation: Tensor) -> Tensor:
+    return gaussian_log_density((value - mean) / deviation, deviation.log()).sum(-1)

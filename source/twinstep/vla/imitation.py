@@ -1,0 +1,153 @@
+"""Flow matching on demonstrations, which stream through a buffer of bounded size."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from twinstep.errors import require_positive
+from twinstep.learn import team
+from twinstep.learn.collector import Collector
+from twinstep.learn.optimiser import Optimiser
+from twinstep.randomness import Random, derive_seed
+from twinstep.vla import flow
+from twinstep.vla.backbone import SmallBackbone
+from twinstep.vla.dataset.layout import Episode
+from twinstep.vla.dataset.reader import Dataset
+from twinstep.vla.learner import FlowLearner
+from twinstep.vla.model import FlowPolicy
+from twinstep.vla.ring import Ring
+
+_UPDATES, _ROWS_AT_ONCE = 10, 256
+
+
+@dataclass(frozen=True)
+class ImitationSettings:
+    train_backbone: bool = True
+    """If not, each frame's features are computed once and kept."""
+    batch_size: int = 64
+    rate: float = 1e-3
+    context_noise: float = 0.1
+    """On the expert's inputs, so that a few demonstrations are not learned by heart."""
+    buffer_megabytes: int = 1000
+    steps: int = 400_000
+    """Chunks in a default run."""
+
+    def __post_init__(self) -> None:
+        require_positive(self, "batch_size", "rate", "buffer_megabytes", "steps")
+
+
+FROZEN = ImitationSettings(train_backbone=False, batch_size=256, steps=800_000)
+
+
+class EpisodeStream:
+    """A data set's episodes in a shuffled round, in the place that worlds have in other runs."""
+
+    def __init__(self, dataset: Dataset, seed: int) -> None:
+        self.dataset, self.position = dataset, 0
+        self._order = (
+            Random(derive_seed(seed, "episodes"), torch.device("cpu")).permutation(len(dataset)).tolist()
+        )
+
+    def take(self) -> Episode:
+        self.position = (self.position + 1) % len(self._order)
+        return self.dataset[self._order[self.position]]
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"position": self.position}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.position = state["position"]
+
+    def take_statistics(self) -> dict[str, float]:
+        return {}
+
+    def curricula(self) -> list[Tensor]:
+        return []
+
+    def set_curricula(self, values: list[Tensor]) -> None:
+        pass
+
+
+class Imitation(FlowLearner):
+    def __init__(
+        self, settings: ImitationSettings, policy: FlowPolicy, device: torch.device, seed: int
+    ) -> None:
+        super().__init__(policy, device, seed)
+        self.settings, self._frames, self._episodes = settings, Ring(settings.buffer_megabytes), 0
+        trained = policy if settings.train_backbone else policy.expert
+        self.optimiser = self.parts["optimiser"] = Optimiser(
+            trained.parameters(), settings.rate, max_norm=1.0
+        )
+
+    def iterate(self, collector: Collector) -> None:
+        stream: EpisodeStream = collector.env
+        if not self._episodes:
+            while self._episodes < len(stream.dataset) and not self._frames.full:
+                self._take_in(stream.take())
+            if not self.steps:
+                self._fit_scales(stream.dataset)
+        elif self._frames.full:
+            self._take_in(stream.take())
+        self.lower_rate(self.optimiser, self.settings.rate, 0.02)
+        losses = []
+        for _ in range(_UPDATES):
+            losses.append(self._loss(*self._frames.sample(self.settings.batch_size, self.random)))
+            self.optimiser.step(losses[-1])
+        self.note(loss=torch.stack(losses).mean())
+        self.steps += _UPDATES * self.settings.batch_size * team.size()
+
+    @torch.no_grad()
+    def _take_in(self, episode: Episode) -> None:
+        angles, chunks, within = _chunked(episode, self.policy.chunk_shape[0])
+        images = torch.stack([torch.from_numpy(frames) for frames in episode.images.values()], 1)
+        seen = [images, self.policy.backbone.read(episode.instructions)]
+        if not self.settings.train_backbone:
+            parts = zip(
+                *(each.to(self.device).split(_ROWS_AT_ONCE) for each in (images, angles, seen[1])),
+                strict=True,
+            )
+            seen = [torch.cat([self.policy.perceive(*part) for part in parts]).cpu()]
+        self._frames.add(angles, chunks, within, *seen)
+        self._episodes += 1
+
+    @torch.no_grad()
+    def _fit_scales(self, dataset: Dataset) -> None:
+        policy, codec = self.policy, self.policy.codec
+        totals = torch.stack(list(self._moments(dataset))).sum(0)
+        codec.fit(*(totals[1:] / totals[0]))
+        angles, _, _, *seen = self._frames.rows()
+        if self.settings.train_backbone:
+            assert isinstance(policy.backbone, SmallBackbone)
+            if not policy.backbone.usual_instruction.any():
+                policy.backbone.usual_instruction.copy_(team.average(seen[1].mean(0)))
+            known, least = codec.coordinates(angles), torch.tensor(codec.least_spread)
+        else:
+            known, least = seen[0], torch.tensor([0.1] * policy.backbone.size + list(codec.least_spread))
+        policy.context_centre[-len(least) :] = team.average(known.mean(0))
+        policy.context_spread[-len(least) :] = team.average(known.std(0, correction=0).maximum(least))
+
+    def _moments(self, dataset: Dataset) -> Iterator[Tensor]:
+        for index in range(len(dataset)):
+            angles, chunks, within = _chunked(dataset.without_images(index), self.policy.chunk_shape[0])
+            moves = self.policy.codec.moves(chunks, angles)[within].to(self.device)
+            yield torch.stack([torch.ones_like(moves), moves, moves.square()]).sum(1)
+
+    def _loss(self, angles: Tensor, chunks: Tensor, within: Tensor, *seen: Tensor) -> Tensor:
+        policy = self.policy
+        perceived = policy.perceive(seen[0], angles, seen[1]) if self.settings.train_backbone else seen[0]
+        context = policy.context(perceived) + self.settings.context_noise * self.random.normal(
+            *perceived.shape
+        )
+        action = policy.codec.encode(chunks, angles)
+        errors = flow.matching_errors(policy.field(context), action.flatten(1), self.random)
+        return (errors.view_as(action).mean(2) * within).sum() / within.sum()
+
+
+def _chunked(episode: Episode, length: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Each frame's angles, the chunk that begins there, and which of its targets lie within the episode."""
+    actions = torch.from_numpy(episode.actions)
+    ticks = torch.arange(len(actions))[:, None] + torch.arange(length)
+    return torch.from_numpy(episode.states), actions[ticks.clamp(max=len(actions) - 1)], ticks < len(actions)

@@ -1,0 +1,103 @@
+"""The flow policy: a backbone, an action expert, and the codec that turns its answer into joint targets."""
+
+import dataclasses
+import math
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+from twinstep.errors import require, require_positive, unknown
+from twinstep.learn.networks import Head, hidden_layers
+from twinstep.robot import Robot
+from twinstep.vla import flow, smolvlm
+from twinstep.vla.backbone import Backbone, SmallBackbone
+from twinstep.vla.codec import ACTION_SPACES, Codec
+from twinstep_deploy.arm.policy import Chunking
+from twinstep_deploy.arm.sentences import DEFAULT_ENCODER
+
+_FREQUENCIES = (1.0, 2.0, 4.0)
+
+
+@dataclass(frozen=True)
+class ModelSettings:
+    backbone: str = "small"
+    encoder: str = DEFAULT_ENCODER
+    """The pretrained part, by its name on the Hugging Face hub or its folder."""
+    image_size: int = 64
+    features: int = 32
+    """That `small` gives."""
+    widths: tuple[int, ...] = (256, 256, 256)
+    chunk_seconds: float = 0.4
+    denoising_steps: int = 4
+    action_space: str = "gripper"
+
+    def __post_init__(self) -> None:
+        require_positive(self, "features", "widths", "chunk_seconds", "denoising_steps")
+        require(max(self.features, *self.widths) <= 8192, "features and widths may be at most 8,192.")
+        require(
+            max(self.chunk_seconds, self.denoising_steps / 10) <= 5, "A chunk may take 5 s, and 50 steps."
+        )
+        require(self.image_size in range(16, 513, 4), "image_size must be a multiple of 4, from 16 to 512.")
+        for kind, known in (("backbone", ("small", "smolvlm")), ("action_space", ACTION_SPACES)):
+            if getattr(self, kind) not in known:
+                raise unknown(kind, getattr(self, kind), known)
+
+    @classmethod
+    def usual(cls, backbone: str) -> "ModelSettings":
+        settings = cls(backbone)
+        if backbone == "smolvlm":
+            return dataclasses.replace(settings, encoder=smolvlm.DEFAULT_MODEL, image_size=128)
+        return settings
+
+
+class FlowPolicy(nn.Module):
+    context_centre: Tensor
+    context_spread: Tensor
+    frequencies: Tensor
+
+    def __init__(self, settings: ModelSettings, chunking: Chunking, robot: Robot, control_dt: float) -> None:
+        super().__init__()
+        self.settings, self.codec = settings, Codec(robot, settings.action_space, control_dt)
+        joints, cameras = len(robot.motors), len(chunking.cameras)
+        self.chunk_shape, self.action_size = (chunking.length, joints), chunking.length * joints
+        self.backbone: Backbone = (
+            SmallBackbone(settings.encoder, cameras, settings.image_size, settings.features, joints)
+            if settings.backbone == "small"
+            else smolvlm.SmolVlmBackbone(settings.encoder, cameras, settings.image_size)
+        )
+        self.context_size = self.backbone.size + joints
+        self.register_buffer("context_centre", torch.zeros(self.context_size))
+        self.register_buffer("context_spread", torch.ones(self.context_size))
+        self.register_buffer("frequencies", math.pi * torch.tensor(_FREQUENCIES), persistent=False)
+        inputs = self.context_size + self.action_size + 2 * len(_FREQUENCIES)
+        self.expert = nn.Sequential(
+            hidden_layers(inputs, settings.widths, layer_norm=False),
+            Head(settings.widths[-1], self.action_size),
+        )
+
+    def perceive(self, images: Tensor, joint_pos: Tensor, instruction: Tensor) -> Tensor:
+        """The backbone's features and the arm's coordinates. This is what a frozen backbone lets us keep."""
+        return torch.cat(
+            [self.backbone(images, instruction, joint_pos), self.codec.coordinates(joint_pos)], 1
+        )
+
+    def context(self, perceived: Tensor) -> Tensor:
+        return (perceived - self.context_centre) / self.context_spread
+
+    def field(self, context: Tensor) -> flow.Field:
+        return partial(self._velocity, context)
+
+    def _velocity(self, context: Tensor, point: Tensor, time: Tensor) -> tuple[Tensor, Tensor]:
+        phases = time * self.frequencies
+        hidden = self.expert[0](torch.cat([context, point, phases.sin(), phases.cos()], 1))
+        return self.expert[1](hidden), hidden
+
+    def targets(self, action: Tensor, joint_pos: Tensor) -> Tensor:
+        return self.codec.decode(action.unflatten(1, self.chunk_shape), joint_pos)
+
+    def forward(self, images: Tensor, joint_pos: Tensor, instruction: Tensor, noise: Tensor) -> Tensor:
+        """With the deterministic sampler."""
+        field = self.field(self.context(self.perceive(images, joint_pos, instruction)))
+        return self.targets(flow.euler(field, noise.flatten(1), self.settings.denoising_steps), joint_pos)

@@ -1,0 +1,103 @@
+"""Teaches the small backbone to find what an instruction names, from the simulator's own labels."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from twinstep.env.planner import Planner, Variant
+from twinstep.errors import require, require_positive
+from twinstep.learn import team
+from twinstep.learn.collector import Collector
+from twinstep.learn.optimiser import Optimiser
+from twinstep.vla.backbone import SmallBackbone
+from twinstep.vla.learner import FlowLearner
+from twinstep.vla.model import FlowPolicy
+from twinstep.vla.ring import Ring
+from twinstep.vla.worlds import Worlds
+
+_DETOUR = (0.2, 0.03, 0.02, 0.1, 0.15, 0.4)  # by pose coordinate, at its largest
+_TICKS_BETWEEN_FRAMES = 2
+
+
+@dataclass(frozen=True)
+class PretrainSettings:
+    batch_size: int = 64
+    updates: int = 8
+    """After each frame of all worlds."""
+    rate: float = 3e-3
+    keypoint_weight: float = 0.1
+    instruction_noise: float = 0.2
+    """So that it leans on meaning that other phrasings share."""
+    buffer_megabytes: int = 400
+    steps: int = 60_000
+    """Frames in a default run."""
+
+    def __post_init__(self) -> None:
+        require_positive(self, "batch_size", "updates", "rate", "buffer_megabytes", "steps")
+
+
+class Pretraining(FlowLearner):
+    """Its frames come from the task's planner, led astray so that they also show what a poor policy sees."""
+
+    def __init__(
+        self, settings: PretrainSettings, policy: FlowPolicy, device: torch.device, seed: int
+    ) -> None:
+        super().__init__(policy, device, seed)
+        require(isinstance(policy.backbone, SmallBackbone), "Only the small backbone can be pretrained.")
+        assert isinstance(policy.backbone, SmallBackbone)
+        self.settings, self.backbone, self._frames = (
+            settings,
+            policy.backbone,
+            Ring(settings.buffer_megabytes),
+        )
+        self.optimiser = self.parts["optimiser"] = Optimiser(
+            self.backbone.parameters(), settings.rate, max_norm=1.0
+        )
+        self._planner: Planner | None = None
+
+    def iterate(self, collector: Collector) -> None:
+        settings, worlds = self.settings, collector.env
+        self._collect(worlds)
+        self.lower_rate(self.optimiser, settings.rate, 0.01)
+        for _ in range(settings.updates):
+            self.optimiser.step(self._loss(*self._frames.sample(settings.batch_size, self.random)))
+        self.steps += worlds.num_envs * team.size()
+
+    @torch.no_grad()
+    def _collect(self, worlds: Worlds) -> None:
+        env, vision = worlds.env, worlds.vision
+        if self._planner is None:
+            variants = env.random.around_zero(env.num_envs, len(Variant._fields), reach=0.6)
+            self._planner = Planner(env, vision.demonstrator, variants)
+        views, instruction = worlds.views(), self.backbone.read(worlds.instructions())
+        if not self.steps:
+            self.backbone.usual_instruction.copy_(team.average(instruction.mean(0)))
+        row = (
+            views.images,
+            instruction,
+            worlds.joint_pos,
+            vision.labels(env),
+            views.project(vision.landmarks(env)),
+        )
+        self._frames.add(*(part.to(self.device) for part in row))
+        detour, random = env.buffer("detour", len(_DETOUR)), env.random
+        fresh = random.normal(*detour.shape) * env.constant(_DETOUR) * random.uniform(env.num_envs, 1) ** 3
+        detour.copy_(fresh.where(random.uniform(env.num_envs, 1) < 0.4, detour))
+        for _ in range(_TICKS_BETWEEN_FRAMES):
+            env.step_targets(self._planner.targets(detour))
+
+    def _loss(
+        self, images: Tensor, instruction: Tensor, angles: Tensor, labels: Tensor, places: Tensor
+    ) -> Tensor:
+        noise = self.settings.instruction_noise * self.random.normal(*instruction.shape)
+        sight = self.backbone.look(images, instruction + noise / instruction.shape[1] ** 0.5, angles)
+        # Each landmark is shared between the cells around it, so that their mean is exactly its place.
+        grid = self.backbone.grid
+        near = (1 - (places[..., None, :] - grid).abs() / (grid[1, 0] - grid[0, 0])).clamp(min=0).prod(-1)
+        wanted = torch.cat([near, 1 - near.sum(3, keepdim=True)], 3)
+        keypoint_error = -(wanted * sight.attention[:, :, : places.shape[2]]).sum(3).mean()
+        label_error = functional.smooth_l1_loss(sight.features, labels, beta=0.1)
+        self.note(loss=label_error, keypoint_error=keypoint_error)
+        return label_error + self.settings.keypoint_weight * keypoint_error

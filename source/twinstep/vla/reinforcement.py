@@ -1,0 +1,142 @@
+"""PPO on a flow policy's denoising chain, with one advantage for each chunk. The backbone stays frozen."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from twinstep.errors import require, require_positive, require_shares, unknown
+from twinstep.learn import team
+from twinstep.learn.base import seeded_initialisation
+from twinstep.learn.collector import Collector
+from twinstep.learn.networks import Head, Normaliser, hidden_layers
+from twinstep.learn.optimiser import Optimiser
+from twinstep.learn.ppo import advantages, standardised
+from twinstep.randomness import Range
+from twinstep.vla.flow import Chain, FlowNoise, FlowSde
+from twinstep.vla.learner import FlowLearner
+from twinstep.vla.model import FlowPolicy
+from twinstep.vla.worlds import Worlds
+
+SAMPLERS = ("flow-sde", "flow-noise")
+
+
+@dataclass(frozen=True)
+class FlowPpoSettings:
+    sampler: str = "flow-sde"
+    noise_level: float = 1.0
+    """Flow-SDE's."""
+    noise_bounds: Range = (0.12, 0.24)
+    """Of Flow-Noise's deviation."""
+    entropy_weight: float = 0.005
+    horizon: int = 16
+    """Chunks of all worlds between updates."""
+    epochs: int = 4
+    minibatch_size: int = 512
+    gamma: float = 0.9
+    gae_lambda: float = 0.6
+    clip: float = 0.2
+    rate: float = 2e-4
+    critic_rate: float = 1e-3
+    critic_widths: tuple[int, ...] = (128, 128)
+    critic_only_iterations: int = 3
+    steps: int = 120_000
+    """Chunks in a default run."""
+
+    def __post_init__(self) -> None:
+        require_positive(self, "noise_level", "noise_bounds", "horizon", "epochs", "minibatch_size", "steps")
+        require_positive(self, "rate", "critic_rate", "critic_widths")
+        require_shares(self, "gamma", "gae_lambda", "clip")
+        require(self.horizon <= 10_000, "horizon may be at most 10,000.")
+        if self.sampler not in SAMPLERS:
+            raise unknown("sampler", self.sampler, SAMPLERS)
+
+
+class Samples(NamedTuple):
+    context: Tensor
+    points: Tensor
+    stochastic_step: Tensor
+    behaviour: Tensor
+    """The chain's log-probability under the policy that drew it."""
+    state: Tensor
+    """What the critic sees: the task's privileged observation."""
+    advantage: Tensor
+    value_target: Tensor
+    weight: Tensor
+
+
+class FlowPpo(FlowLearner):
+    def __init__(
+        self, settings: FlowPpoSettings, policy: FlowPolicy, state_size: int, device: torch.device, seed: int
+    ) -> None:
+        super().__init__(policy, device, seed)
+        self.settings, steps, widths = settings, policy.settings.denoising_steps, settings.critic_widths
+        with seeded_initialisation(seed):
+            self.sampler = (
+                FlowSde(steps, settings.noise_level)
+                if settings.sampler == "flow-sde"
+                else FlowNoise(steps, settings.noise_bounds, policy.settings.widths[-1], policy.action_size)
+            ).to(device)
+            layers = hidden_layers(state_size, widths, layer_norm=False)
+            self.critic = nn.Sequential(layers, Head(widths[-1], 1), nn.Flatten(-2)).to(device)
+        self.normaliser = Normaliser(state_size).to(device)
+        actor = [*policy.expert.parameters(), *self.sampler.parameters()]
+        self.optimiser = Optimiser(actor, settings.rate, max_norm=1.0)
+        self.critic_optimiser = Optimiser(self.critic.parameters(), settings.critic_rate, max_norm=1.0)
+        saved = ("sampler", "critic", "normaliser", "optimiser", "critic_optimiser")
+        self.parts |= {name: getattr(self, name) for name in saved}
+
+    def iterate(self, collector: Collector) -> None:
+        settings, samples = self.settings, self.collect(collector.env)
+        self.lower_rate(self.optimiser, settings.rate, 0.1)
+        count, warm = len(samples.weight), self.ticks >= settings.critic_only_iterations * settings.horizon
+        for _ in range(settings.epochs):
+            for rows in self.random.permutation(count).split(settings.minibatch_size):
+                batch = Samples(*(part[rows] for part in samples))
+                value_error = (batch.weight * (self.critic(batch.state) - batch.value_target).square()).mean()
+                self.critic_optimiser.step(value_error)
+                self.note(value_error=value_error)
+                if warm:
+                    self.optimiser.step(self._actor_loss(batch))
+        self.ticks += settings.horizon
+        self.steps += count * team.size()
+
+    @torch.no_grad()
+    def collect(self, worlds: Worlds) -> Samples:
+        ticks = [self._play_chunk(worlds) for _ in range(self.settings.horizon)]
+        *drawn, state, reward, terminated, truncated, final, valid = map(
+            torch.stack, zip(*ticks, strict=True)
+        )
+        self.normaliser.update(state.flatten(0, 1))
+        state = self.normaliser(state)
+        value, next_value = self.critic(state), self.critic(self.normaliser(final))
+        trace = (terminated, terminated | truncated, self.settings.gamma, self.settings.gae_lambda)
+        advantage, weight = advantages(reward.where(valid, value), value, next_value, *trace), valid.float()
+        columns = (*drawn, state, standardised(advantage, weight), advantage + value, weight)
+        return Samples(*(column.flatten(0, 1) for column in columns))
+
+    def _play_chunk(self, worlds: Worlds) -> tuple[Tensor, ...]:
+        policy, state = self.policy, worlds.env.observation.to(self.device)
+        seen = (worlds.views().images, worlds.joint_pos, policy.backbone.read(worlds.instructions()))
+        images, angles, instruction = (part.to(self.device) for part in seen)
+        context = policy.context(policy.perceive(images, angles, instruction))
+        field = policy.field(context)
+        chain = self.sampler.sample(field, self.random.normal(len(context), policy.action_size), self.random)
+        step = worlds.play(policy.targets(chain.points[:, -1], angles).to(worlds.env.device))
+        behaviour = self.sampler.log_probability(field, chain)[0]
+        return (context, *chain, behaviour, state, *(part.to(self.device) for part in step[1:]))
+
+    def log_ratio(self, batch: Samples) -> tuple[Tensor, Tensor]:
+        """And the sampler's entropy."""
+        chain = Chain(batch.points, batch.stochastic_step)
+        new, entropy = self.sampler.log_probability(self.policy.field(batch.context), chain)
+        return (new - batch.behaviour).clamp(max=10), entropy
+
+    def _actor_loss(self, batch: Samples) -> Tensor:
+        (log_ratio, entropy), clip, advantage = self.log_ratio(batch), self.settings.clip, batch.advantage
+        ratio = log_ratio.exp()
+        # The bound of 3 is dual clipping: no one bad chunk may dominate a step.
+        gain = torch.minimum(ratio.clamp(max=3) * advantage, ratio.clamp(1 - clip, 1 + clip) * advantage)
+        self.note(divergence=(ratio - 1 - log_ratio).mean(), noise=entropy.exp(), rate=self.optimiser.rate)
+        return -(batch.weight * gain).mean() - self.settings.entropy_weight * entropy

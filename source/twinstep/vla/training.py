@@ -1,0 +1,218 @@
+"""Starting and resuming the three stages: pretraining the backbone, imitation and RL."""
+
+import contextlib
+import dataclasses
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from twinstep import settings as named
+from twinstep.env.environment import Env
+from twinstep.env.registry import is_file, load_task
+from twinstep.errors import require
+from twinstep.learn import team
+from twinstep.machine import available_cores
+from twinstep.robot import Robot, load_robot
+from twinstep.robot.files import robot_from_record, robot_to_record
+from twinstep.run.config import UNREGISTERED
+from twinstep.run.folder import RunFolder
+from twinstep.run.interrupts import stop_requests
+from twinstep.run.resources import choose_devices
+from twinstep.run.training import OnProgress, fresh_path
+from twinstep.sim.cameras import camera_names
+from twinstep.vla import imitation
+from twinstep.vla.config import Stage, VlaConfig, read_config
+from twinstep.vla.dataset.reader import Dataset
+from twinstep.vla.model import FlowPolicy, ModelSettings
+from twinstep.vla.policies import load_run
+from twinstep.vla.pretraining import PretrainSettings
+from twinstep.vla.reinforcement import FlowPpoSettings
+from twinstep.vla.trainer import VlaResult, VlaTrainer
+from twinstep.vla.worlds import vision
+from twinstep_deploy.arm.policy import Chunking
+from twinstep_deploy.arm.units import make_units
+
+Changes = Mapping[str, object]
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Options:
+    """What every stage takes by keyword. They are the flags of `twinstep vla`."""
+
+    out: str | Path | None = None
+    steps: int | None = None
+    minutes: float | None = None
+    sim: str | None = None
+    device: str | None = None
+    num_envs: int = 128
+    seed: int = 0
+    threads: int | None = None
+    settings: Changes = dataclasses.field(default_factory=dict)
+    checkpoint_seconds: float = 30.0
+    video: bool = True
+    on_progress: OnProgress | None = None
+
+    def changed(self, node: named.T, prefix: str) -> named.T:
+        return named.override(node, {k: v for k, v in self.settings.items() if k.startswith(prefix)}, prefix)
+
+    def allow(self, *prefixes: str) -> "Options":
+        for key in self.settings:
+            require(
+                key.startswith(prefixes),
+                f"Here a setting starts with {' or '.join(prefixes)}, unlike {key!r}.",
+            )
+        return self
+
+
+def pretrain(task: str, **options: Any) -> VlaResult:
+    """Train the small backbone on a task's simulated labels. Give the run to `imitate` as its start."""
+    given = Options(**options).allow("task.", "learner.", "model.")
+    built = given.changed(load_task(task), "task.")
+    labels = vision(built).labels(Env(built, 1, sim="cpu", threads=1)).shape[1]
+    model = dataclasses.replace(given.changed(ModelSettings(), "model."), features=labels)
+    robot, learner = built.robot, given.changed(PretrainSettings(), "learner.")
+    pose = tuple(motor.default for motor in robot.motors.values())
+    units = make_units("rad", {name: robot.joint_range(name) for name in robot.motors})
+    chunking = Chunking(camera_names(robot), model.image_size, 1, model.encoder, pose, units)
+    settings = named.flatten(built, "task.") | named.flatten(learner, "learner.")
+    fields = {"model": model, "chunking": chunking, "control_dt": built.control_dt, "settings": settings}
+    return _start(_plan("pretrain", task, robot, given, **fields), None, task, given)
+
+
+def imitate(
+    data: str | Path,
+    *,
+    start: str | Path | None = None,
+    backbone: str = "small",
+    task: str | None = None,
+    robot: str | Path = "so101",
+    units: str | None = None,
+    calibration: str | Path | None = None,
+    cameras: Mapping[str, str] | None = None,
+    **options: Any,
+) -> VlaResult:
+    """Imitate a LeRobotDataset. `start` is a run whose backbone to keep, frozen unless the settings say not.
+
+    `cameras` maps the policy's names to the data set's.
+    """
+    given, arm = Options(**options).allow("learner.", "model."), load_robot(robot)
+    parent, inherited, _ = load_run(Path(start)) if start else (None, None, 0)
+    model = given.changed(parent.model if parent else ModelSettings.usual(backbone), "model.")
+    dataset = Dataset(
+        data, arm, units=units, calibration=calibration, cameras=cameras, image_size=model.image_size
+    )
+    if parent:
+        for name in ("backbone", "encoder", "image_size", "features"):
+            require(getattr(model, name) == getattr(parent.model, name), f"--start decides model.{name}.")
+        dataset.choose_cameras(parent.chunking.cameras)
+    frozen = parent or model.backbone != "small"
+    learner = given.changed(imitation.FROZEN if frozen else imitation.ImitationSettings(), "learner.")
+    require(model.backbone == "small" or not learner.train_backbone, "The smolvlm backbone stays frozen.")
+    dataset.require_videos()
+    firsts = [dataset.without_images(index).states[0] for index in range(min(len(dataset), 100))]
+    length, pose = max(1, round(model.chunk_seconds * dataset.fps)), tuple(np.mean(firsts, 0).tolist())
+    config = _plan(
+        "sft",
+        task or dataset.task or UNREGISTERED,
+        arm,
+        given,
+        model=model,
+        chunking=Chunking(
+            tuple(dataset.cameras), model.image_size, length, model.encoder, pose, dataset.units
+        ),
+        control_dt=1 / dataset.fps,
+        settings=named.flatten(learner, "learner."),
+        data=str(Path(data).resolve()),
+        data_cameras=tuple(dataset.cameras.values()),
+    )
+    policy = config.new_policy()
+    if inherited:
+        policy.backbone.load_state_dict(inherited.backbone.state_dict())
+    return _start(config, policy, task, given)
+
+
+def reinforce(
+    start: str | Path, *, task: str | None = None, sampler: str = "flow-sde", **options: Any
+) -> VlaResult:
+    """Improve the policy of an earlier run by PPO, on its own task or on another."""
+    given = Options(**options).allow("task.", "learner.")
+    parent, policy, _ = load_run(Path(start))
+    require(
+        parent.stage != "pretrain",
+        f"{start} has only a backbone. Give it to `twinstep vla sft --start` first.",
+    )
+    built = given.changed(parent.rebuild_task(task), "task.")
+    learner = given.changed(FlowPpoSettings(sampler), "learner.")
+    settings = named.flatten(built, "task.") | named.flatten(learner, "learner.")
+    kept = {name: getattr(parent, name) for name in ("model", "chunking", "control_dt")}
+    config = _plan(
+        "rl", task or parent.task, robot_from_record(parent.robot), given, settings=settings, **kept
+    )
+    return _start(config, policy, task, given)
+
+
+def resume(
+    run: str | Path,
+    *,
+    task: str | None = None,
+    steps: int | None = None,
+    minutes: float | None = None,
+    threads: int | None = None,
+    video: bool = True,
+    on_progress: OnProgress | None = None,
+) -> VlaResult:
+    """Continue a run from its last whole checkpoint. A new budget counts from the run's very start."""
+    folder = RunFolder(Path(run))
+    with team.joined(), stop_requests() as stop, contextlib.ExitStack() as stack:
+        config = team.from_leader(lambda: read_config(folder.path))
+        if steps is not None or minutes is not None:
+            config = dataclasses.replace(config, steps=steps, minutes=minutes)
+        config = config if threads is None else dataclasses.replace(config, threads=threads)
+        trainer = VlaTrainer(config, config.new_policy(), task)
+        team.from_leader(lambda: stack.enter_context(folder.locked()))
+        team.from_leader(folder.tidy_and_find_checkpoint)
+        trainer.restore(folder)
+        if trainer.share_done() >= 1 and not team.rank():
+            log.info("This run has spent its budget. To train on, give a larger --steps or --minutes.")
+        return trainer.train(folder, stop, video, on_progress)
+
+
+def _plan(stage: Stage, task: str, robot: Robot, given: Options, **fields: Any) -> VlaConfig:
+    sim, device = choose_devices(given.sim, given.device)
+    unbounded = given.steps is None and given.minutes is None
+    return VlaConfig(
+        stage=stage,
+        task=Path(task).name if is_file(task) else task,
+        robot=robot_to_record(robot),
+        sim=sim,
+        device=str(device),
+        num_envs=given.num_envs,
+        seed=given.seed,
+        threads=available_cores() if given.threads is None else given.threads,
+        steps=fields["settings"]["learner.steps"] if unbounded else given.steps,
+        minutes=given.minutes,
+        versions={package: metadata.version(package) for package in ("twinstep", "torch", "mujoco")},
+        checkpoint_seconds=float(given.checkpoint_seconds),
+        **fields,
+    )
+
+
+def _start(config: VlaConfig, policy: FlowPolicy | None, task: str | None, given: Options) -> VlaResult:
+    with team.joined(), stop_requests() as stop, contextlib.ExitStack() as stack:
+        name = f"{config.task.removesuffix('.py')}-{config.stage}"
+        folder = RunFolder(Path(given.out) if given.out else team.from_leader(lambda: fresh_path(name)))
+        if team.was_restarted() and team.from_leader(folder.config_file.exists):
+            return resume(folder.path, task=task, video=given.video, on_progress=given.on_progress)
+        team.from_leader(folder.require_unused)
+        if given.threads is None:
+            config = dataclasses.replace(config, threads=max(1, config.threads // team.local_size()))
+        trainer = VlaTrainer(config, policy or config.new_policy(), task)
+        team.from_leader(lambda: stack.enter_context(folder.locked()))
+        team.from_leader(folder.require_unused)  # another run may have taken it while this one was built
+        return trainer.train(folder, stop, given.video, given.on_progress)

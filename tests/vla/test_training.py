@@ -1,0 +1,123 @@
+import json
+
+import numpy as np
+import pytest
+import torch
+from arm_helpers import BRIEF, SMALL, copy
+
+import twinstep
+from helpers import assert_identical
+from twinstep import TwinstepError, vla
+from twinstep.run.folder import RunFolder
+from twinstep.run.metrics import read_metrics
+from twinstep.vla import trainer
+from twinstep.vla.config import read_config
+from twinstep.vla.dataset.video import read_frames
+from twinstep.vla.policies import load_run
+from twinstep.vla.trainer import VlaTrainer
+
+RL = {"learner.horizon": 3, "learner.critic_only_iterations": 1, "learner.minibatch_size": 6}
+
+
+@pytest.fixture
+def without_export(monkeypatch):
+    """Tracing takes seconds, and the `imitated` run covers it."""
+    monkeypatch.setattr(trainer, "write_policy", lambda policy, path: None)
+
+
+def weights(run, part=""):
+    state = RunFolder(run).load_checkpoint()["learner"]["policy"]
+    return {name: value for name, value in state.items() if name.startswith(part)}
+
+
+def test_imitation_leaves_a_run_whose_policy_file_acts_as_torch_does(imitated, demos):
+    assert read_metrics(imitated.folder)[-1]["loss"] < 1.6  # an expert that answers zero has 2
+    assert "loss" in imitated.report.read_text()
+    file, network = vla.load_policy(imitated.policy), vla.load_policy(imitated.folder)
+    episode = vla.Dataset(demos, twinstep.load_robot("so101"), image_size=32)[0]
+    images = np.stack([episode.images[name] for name in file.chunking.cameras], 1)
+    noise = np.random.default_rng(0).standard_normal((len(images), 4, 6), np.float32)
+    inputs = (images, episode.states, episode.instructions, noise)
+    assert np.abs(file(*inputs) - network(*inputs)).max() < 1e-4
+    assert (file.meta["task"], file.meta["control_dt"], file.chunking) == (
+        "so101-lift",
+        0.1,
+        network.chunking,
+    )
+
+
+@pytest.mark.parametrize("sampler", ["flow-sde", "flow-noise"])
+def test_rl_begins_with_a_ratio_of_one_and_resumes_exactly(imitated, tmp_path, sampler, without_export):
+    options = {"sampler": sampler, "num_envs": 4, "settings": RL} | BRIEF
+    whole = vla.reinforce(
+        imitated.folder, out=tmp_path / "whole", steps=36, checkpoint_seconds=0, **options
+    ).folder
+    assert_identical(weights(whole, "backbone"), weights(imitated.folder, "backbone"))
+    assert not torch.equal(*(weights(run)["expert.1.weight"] for run in (whole, imitated.folder)))
+
+    broken = copy(whole, tmp_path / "broken")
+    RunFolder(broken).checkpoint_files()[0].unlink()
+    assert vla.resume(broken, video=False).finished
+    assert_identical(weights(broken), weights(whole))
+
+    fresh = VlaTrainer(*load_run(whole)[:2], None)
+    samples = fresh.learner.collect(fresh.collector.env)
+    assert fresh.learner.log_ratio(samples)[0].abs().max() < 1e-4
+
+
+def test_a_pretrained_backbone_learns_and_stays_frozen_in_imitation(demos, tmp_path, without_export):
+    settings = SMALL | {"learner.batch_size": 16}
+    first, later = (
+        vla.pretrain(
+            "so101-lift", out=tmp_path / str(steps), steps=steps, num_envs=8, settings=settings, **BRIEF
+        )
+        for steps in (8, 160)
+    )
+    assert read_metrics(later.folder)[-1]["loss"] < 0.7 * read_metrics(first.folder)[-1]["loss"]
+    run = vla.imitate(demos, start=later.folder, out=tmp_path / "sft", steps=2560, **BRIEF)
+    assert_identical(weights(run.folder, "backbone"), weights(later.folder, "backbone"))
+    with pytest.raises(TwinstepError, match="only a backbone"):
+        vla.reinforce(later.folder)
+    with pytest.raises(TwinstepError, match="Map them"):
+        vla.imitate(demos, start=later.folder, cameras={"top": "front"})
+
+
+def test_a_data_set_larger_than_the_buffer_streams_through_it(demos, tmp_path, without_export, monkeypatch):
+    read, original = [], vla.Dataset.__getitem__
+    monkeypatch.setattr(
+        vla.Dataset, "__getitem__", lambda self, index: read.append(index) or original(self, index)
+    )
+    settings = SMALL | {"model.image_size": 128, "learner.buffer_megabytes": 1, "learner.batch_size": 1}
+    vla.imitate(demos, out=tmp_path / "run", steps=60, settings=settings, **BRIEF)
+    assert sorted(read) == [0, 0, 1, 1, 2, 2]
+
+
+def test_each_kind_of_run_names_the_command_that_takes_it(imitated, tiny_run, cli):
+    assert "twinstep vla" in cli("train", "--resume", imitated.folder)[2]
+    assert "twinstep train" in cli("vla", "rl", tiny_run.folder)[2]
+    assert "keeps its own seed" in cli("vla", "sft", "--resume", imitated.folder, "--seed", 3)[2]
+    assert read_config(imitated.folder).format == 1
+
+
+def test_the_shipped_policy_uses_its_eyes_and_the_instruction(cli, tmp_path):
+    def successes(*flags):
+        output = cli("eval", "so101-pick-place", "--episodes", 8, "--exam.splits", "seen", "--json", *flags)[
+            1
+        ]
+        return json.loads(output)["splits"]["seen"]["successes"]
+
+    assert successes("--video", tmp_path / "grid.mp4") >= 6
+    assert successes("--exam.name-another", "true") >= 6
+    assert successes("--exam.blank", "true") == 0
+    frames = read_frames(tmp_path / "grid.mp4", 0, 20, 10, 64).astype(int)
+    assert np.abs(frames[-1] - frames[0]).mean() > 2
+
+
+@pytest.mark.slow
+def test_smolvlm_imitates_and_takes_rl_updates(demos, tmp_path):
+    settings = {"model.image_size": 64, "learner.batch_size": 16}
+    run = vla.imitate(demos, backbone="smolvlm", out=tmp_path / "sft", steps=3200, settings=settings)
+    assert run.policy is None
+    assert read_metrics(run.folder)[-1]["loss"] < 1
+    tuned = vla.reinforce(run.folder, out=tmp_path / "rl", steps=12, num_envs=2, settings=RL)
+    assert not torch.equal(*(weights(each.folder)["expert.1.weight"] for each in (run, tuned)))
