@@ -58,6 +58,7 @@ def _confirm() -> None:
     if not sys.stdin.isatty():
         raise TwinstepError("There is no terminal to ask on before the arm moves. Add --yes.")
     try:
-        input("The arm will move slowly to its start pose, and then act. Enter begins, and Ctrl-C stops it. ")
+        print("The arm goes limp for a moment as it connects, so rest it or support it.")
+        input("It will then move slowly to its start pose, and act. Enter begins, and Ctrl-C stops it. ")
     except EOFError as error:
         raise KeyboardInterrupt from error

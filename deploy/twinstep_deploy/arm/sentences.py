@@ -12,6 +12,7 @@ from twinstep_deploy.policy import Array, one_thread
 
 DEFAULT_ENCODER = "Xenova/all-MiniLM-L6-v2"
 MAX_CHARACTERS = 2000
+_MAX_TOKENS = 256
 _FILES = ("tokenizer.json", "onnx/model.onnx")
 
 
@@ -36,8 +37,6 @@ class SentenceEncoder:
                 f"Cannot load the sentence encoder {source!r:.200} ({type(error).__name__}). Name a model on "
                 f"the Hugging Face hub, or a folder, that has {' and '.join(_FILES)}."
             ) from error
-        self._tokenizer.no_padding()
-        self._tokenizer.enable_truncation(256)
         self._embed = lru_cache(4096)(self._embed_one)
 
     def __call__(self, sentences: Sequence[str]) -> Array:
@@ -46,7 +45,8 @@ class SentenceEncoder:
 
     def _embed_one(self, sentence: str) -> Array:
         check_instruction(sentence)
-        tokens = np.array([self._tokenizer.encode(sentence).ids], np.int64)
+        encoded = self._tokenizer.encode(sentence)  # padded, if the tokenizer's file says so
+        tokens = np.array(encoded.ids, np.int64)[np.array(encoded.attention_mask, bool)][None, :_MAX_TOKENS]
         inputs = {"input_ids": tokens, "attention_mask": np.ones_like(tokens), "token_type_ids": 0 * tokens}
         states = self._session.run(
             None, {each.name: inputs[each.name] for each in self._session.get_inputs()}
