@@ -30,3 +30,10 @@ def on_loopback(*command):
     if _namespace() is None:
         pytest.skip("no network namespace can be made here, and this must not reach a real network")
     return subprocess.run([*_namespace(), *map(str, command)], capture_output=True, text=True, timeout=1800)
+
+
+def torchrun(*arguments):
+    launcher = ["env", "GLOO_SOCKET_IFNAME=lo", sys.executable, "-m", "torch.distributed.run"]
+    done = on_loopback(*launcher, "--nproc-per-node", 2, "--master-addr", "127.0.0.1", *arguments)
+    assert done.returncode == 0, done.stderr[-4000:]
+    return done.stderr

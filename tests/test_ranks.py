@@ -1,6 +1,5 @@
 """Two ranks under the real torchrun, on loopback."""
 
-import sys
 from pathlib import Path
 
 import pytest
@@ -8,17 +7,10 @@ import torch
 
 import twinstep
 from helpers import assert_identical, needs_shared, walk_trial
-from loopback import on_loopback
+from loopback import torchrun
 from twinstep.run.folder import RunFolder
 from twinstep.run.metrics import read_metrics
 from twinstep.run.trainer import Trainer
-
-
-def torchrun(*arguments):
-    launcher = ["env", "GLOO_SOCKET_IFNAME=lo", sys.executable, "-m", "torch.distributed.run"]
-    done = on_loopback(*launcher, "--nproc-per-node", 2, "--master-addr", "127.0.0.1", *arguments)
-    assert done.returncode == 0, done.stderr[-4000:]
-    return done.stderr
 
 
 @pytest.fixture(scope="module")

@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -51,6 +52,12 @@ def test_a_failed_recording_leaves_nothing_and_an_old_one_is_kept(tmp_path, demo
     assert not list(tmp_path.iterdir())
     with pytest.raises(TwinstepError, match="already exists"):
         writer.write_dataset(demos, episodes(1), ROBOT, 0.1, "")
+
+
+def test_an_empty_working_directory_is_filled(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    writer.write_dataset(Path(), episodes(1), ROBOT, 0.1, "")
+    assert sorted(path.name for path in Path().iterdir()) == ["data", "meta", "videos"]
 
 
 def test_joints_are_matched_by_name(demos, tmp_path):

@@ -66,7 +66,10 @@ def test_the_runtime_drives_servos_through_lerobot(lerobot, shipped, tmp_path, m
 def test_openpi_client_drives_episodes_through_our_server():
     python = environment("openpi", sys.executable, "openpi-client", "typing_extensions")
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    command, variables = [TWINSTEP, "vla", "serve", "so101-pick-place", "--port", "0"], {"TWINSTEP_API_KEY": "k"}
+    command, variables = (
+        [TWINSTEP, "vla", "serve", "so101-pick-place", "--port", "0"],
+        {"TWINSTEP_API_KEY": "k"},
+    )
     env, successes = twinstep.Env(twinstep.load_task("so101-pick-place"), 1), 0
     worlds = Worlds(env, "cpu", ("front", "wrist"), 64)
     with subprocess.Popen(command, env=os.environ | variables, **pipes) as server:
@@ -74,7 +77,11 @@ def test_openpi_client_drives_episodes_through_our_server():
             port = server.stdout.readline().split(":")[2].split(".")[0]
             with subprocess.Popen([python, PEERS / "openpi_relays.py", port, "k"], **pipes) as client:
                 for _ in range(160):
-                    seen = worlds.views().images[0].tolist(), worlds.joint_pos[0].tolist(), *worlds.instructions()
+                    seen = (
+                        worlds.views().images[0].tolist(),
+                        worlds.joint_pos[0].tolist(),
+                        *worlds.instructions(),
+                    )
                     print(json.dumps(seen), file=client.stdin, flush=True)
                     env.step_targets(torch.tensor([json.loads(client.stdout.readline())]))
                     successes += int(env.endings["success"])

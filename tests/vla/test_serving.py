@@ -145,7 +145,7 @@ def test_the_next_chunk_is_inferred_while_one_plays(shipped):
     ("chunk", "stuck", "message"),
     [
         (lambda targets: targets * np.nan, False, "not a number"),
-        (lambda targets: targets - 9, True, "blocked"),
+        (lambda targets: targets - 0.15, True, "blocked"),
         (lambda targets: time.sleep(0.7) or targets, False, "took over"),
     ],
 )

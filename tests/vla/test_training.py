@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -7,6 +8,7 @@ from arm_helpers import BRIEF, SMALL, copy
 
 import twinstep
 from helpers import assert_identical
+from loopback import torchrun
 from twinstep import TwinstepError, vla
 from twinstep.run.folder import RunFolder
 from twinstep.run.metrics import read_metrics
@@ -87,9 +89,15 @@ def test_a_data_set_larger_than_the_buffer_streams_through_it(demos, tmp_path, w
     monkeypatch.setattr(
         vla.Dataset, "__getitem__", lambda self, index: read.append(index) or original(self, index)
     )
-    settings = SMALL | {"model.image_size": 128, "learner.buffer_megabytes": 1, "learner.batch_size": 1}
-    vla.imitate(demos, out=tmp_path / "run", steps=60, settings=settings, **BRIEF)
+    settings = SMALL | {"model.image_size": 128, "learner.buffer_megabytes": 2, "learner.batch_size": 1}
+    vla.imitate(demos, out=tmp_path / "run", steps=40, settings=settings, **BRIEF)
     assert sorted(read) == [0, 0, 1, 1, 2, 2]
+
+
+def test_another_task_keeps_its_own_settings(imitated):
+    config = read_config(imitated.folder)
+    config.settings["task.episode_seconds"] = 2.0
+    assert [config.rebuild_task(name).episode_seconds for name in (None, "so101-push")] == [2, 8]
 
 
 def test_each_kind_of_run_names_the_command_that_takes_it(imitated, tiny_run, cli):
@@ -111,6 +119,14 @@ def test_the_shipped_policy_uses_its_eyes_and_the_instruction(cli, tmp_path):
     assert successes("--exam.blank", "true") == 0
     frames = read_frames(tmp_path / "grid.mp4", 0, 20, 10, 64).astype(int)
     assert np.abs(frames[-1] - frames[0]).mean() > 2
+
+
+@pytest.mark.slow
+def test_two_ranks_end_each_stage_with_the_same_weights(demos, tmp_path):
+    torchrun(Path(__file__).with_name("vla_ranks.py"), demos, tmp_path)
+    for stage in ("pretrain", "sft", "rl"):
+        assert_identical(*(torch.load(tmp_path / f"{stage}-{rank}.pt") for rank in (0, 1)))
+    assert read_metrics(tmp_path / "rl")[-1]["learner/divergence"] > 0
 
 
 @pytest.mark.slow

@@ -2,8 +2,9 @@
 
 import argparse
 import contextlib
+import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from twinstep_deploy.errors import TwinstepError
@@ -20,6 +21,7 @@ def drive_arm(words: list[str], program: str, find: Callable[[str], Path]) -> in
     add("--domain", type=int, default=0, metavar="N", help="that of sim-robot; default: %(default)s")
     add("--id", default="follower", help="under which LeRobot calibrated the arm; default: %(default)s")
     add("--cameras", nargs="+", default=(), metavar="NAME=DEVICE", help="such as front=/dev/video0 wrist=2")
+    add("--camera-size", nargs=2, type=int, default=(640, 480), metavar=("W", "H"), help="as they recorded")
     add("--encoder", metavar="FOLDER", help="a copy of the policy's sentence encoder")
     add("--seconds", type=float, default=10.0, metavar="S", help="then hold still; default: %(default)s")
     add("--yes", action="store_true", help="move a real arm without asking first")
@@ -39,19 +41,33 @@ def drive_arm(words: list[str], program: str, find: Callable[[str], Path]) -> in
     else:
         if not flags.yes:
             _confirm()
-        link = open_so101(
-            policy, flags.interface, flags.id, dict(pair.split("=", 1) for pair in flags.cameras)
-        )
-    with contextlib.closing(link):
+        cameras = dict(pair.split("=", 1) for pair in flags.cameras)
+        link = open_so101(policy, flags.interface, flags.id, cameras, *flags.camera_size)
+    with contextlib.closing(link), _ended_as_by_ctrl_c():
         player = Player(policy, link)
         try:
             player.approach_start()
             played = player.play(flags.instruction, flags.seconds)
         finally:
-            with contextlib.suppress(TwinstepError):  # a lost link has been reported already
+            try:
                 player.hold()
+            except TwinstepError:
+                print(
+                    "warning: The arm could not be told to hold. It keeps its last target.", file=sys.stderr
+                )
     print(f"Played {played.chunks} chunks, and waited {played.waiting_seconds:.2f} s for late ones.")
     return 0
+
+
+@contextlib.contextmanager
+def _ended_as_by_ctrl_c() -> Iterator[None]:
+    numbers = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    before = {number: signal.signal(number, signal.default_int_handler) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
 
 
 def _confirm() -> None:

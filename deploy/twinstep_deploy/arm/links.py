@@ -79,29 +79,32 @@ class SimLink:
 
 
 class LeRobotLink:
-    """`robot` is a connected LeRobot `Robot`, in the units of the policy's demonstrations."""
+    """`robot` is a connected SO follower of LeRobot, in the units of the policy's demonstrations."""
 
     def __init__(self, policy: ChunkPolicy, robot: Any) -> None:
         self._robot, self._units = robot, lerobot_units(policy)
         self._keys, self._cameras = [f"{joint.name}.pos" for joint in policy.joints], policy.chunking.cameras
         if missing := [key for key in (*self._keys, *self._cameras) if key not in robot.observation_features]:
             raise TwinstepError(f"The policy needs {', '.join(missing)}, which the robot does not report.")
+        if robot.config.use_degrees != (degrees := self._units.name == "deg"):
+            raise TwinstepError(f"This policy needs a robot with use_degrees={degrees}.")
 
     def angles(self) -> Array:
-        return self.observe()[1]
+        """From the motors alone, so that the arm can be stopped after a camera has failed."""
+        with _talking("The arm stopped answering."):
+            positions = self._robot.bus.sync_read("Present_Position", num_retry=2)
+        return self._units.to_radians([positions[key.removesuffix(".pos")] for key in self._keys])
 
     def observe(self) -> tuple[Mapping[str, Image], Array]:
         with _talking("The arm or a camera stopped answering."):
             seen = self._robot.get_observation()
-        return {name: seen[name] for name in self._cameras}, self._units.to_radians(
-            [seen[k] for k in self._keys]
-        )
+        angles = self._units.to_radians([seen[key] for key in self._keys])
+        return {name: seen[name] for name in self._cameras}, angles
 
     def send(self, target: Array) -> None:
+        action = dict(zip(self._keys, self._units.from_radians(target).tolist(), strict=True))
         with _talking("The arm stopped answering."):
-            self._robot.send_action(
-                dict(zip(self._keys, self._units.from_radians(target).tolist(), strict=True))
-            )
+            self._robot.send_action(action)
 
     def close(self) -> None:
         with contextlib.suppress(Exception):  # after a lost cable, that error has been reported
@@ -118,7 +121,9 @@ def lerobot_units(policy: ChunkPolicy) -> Units:
     )
 
 
-def open_so101(policy: ChunkPolicy, port: str, name: str, cameras: Mapping[str, str]) -> LeRobotLink:
+def open_so101(
+    policy: ChunkPolicy, port: str, name: str, cameras: Mapping[str, str], width: int, height: int
+) -> LeRobotLink:
     """`name` is the id under which LeRobot calibrated the arm. `cameras` maps names to OpenCV devices."""
     if missing := [camera for camera in policy.chunking.cameras if camera not in cameras]:
         raise TwinstepError(f"Say which device each camera is, as in --cameras {missing[0]}=/dev/video0.")
@@ -129,8 +134,9 @@ def open_so101(policy: ChunkPolicy, port: str, name: str, cameras: Mapping[str, 
         raise TwinstepError(
             f"A real SO-101 needs LeRobot ({error}). In its environment, run: pip install './deploy[vla]'"
         ) from error
+    mode = {"fps": 30, "width": width, "height": height}
     devices = {
-        camera: OpenCVCameraConfig(int(device) if device.isdigit() else device, fps=30, width=640, height=480)
+        camera: OpenCVCameraConfig(int(device) if device.isdigit() else device, **mode)
         for camera, device in cameras.items()
     }
     degrees = lerobot_units(policy).name == "deg"

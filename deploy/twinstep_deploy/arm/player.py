@@ -1,5 +1,6 @@
 """Plays a policy's chunks on an arm, and infers the next while one plays."""
 
+import contextlib
 import time
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -14,10 +15,10 @@ from twinstep_deploy.errors import TwinstepError
 from twinstep_deploy.policy import Array
 
 MAX_SPEED, JAW_SPEED, APPROACH_SPEED = 3.0, 8.0, 0.5  # rad/s
-MAX_LAG = 0.7
-"""Radians by which a joint other than the jaw may miss its last target. More means that it is blocked."""
+MAX_LAG, STALL_LAG, STALL_SECONDS = 0.7, 0.1, 1.0
+"""A joint other than the jaw is blocked if it misses its target by the first, or by the second without moving."""
 MAX_INFERENCE_SECONDS = 5.0
-_RANGE_MARGIN = 0.3
+_RANGE_MARGIN, _MOVEMENT = 0.3, 0.02
 
 
 @dataclass
@@ -33,15 +34,14 @@ class Player:
         self._policy, self._link, self._random = policy, link, np.random.default_rng(seed)
         self._dt = float(policy.meta["control_dt"])
         self._low, self._high = np.array([joint.range for joint in policy.joints], np.float32).T
-        self._target = self._checked(link.angles())
+        self._target = self._last_angles = self._checked(link.angles())
+        self._free_at = np.full(len(self._target), time.monotonic())
+        """When each joint was last seen moving, or near its target."""
 
     def approach_start(self) -> None:
         """Slowly, along a straight line in joint space."""
-        start, end = (
-            self._checked(self._link.angles()),
-            np.array(self._policy.chunking.start_pose, np.float32),
-        )
-        self._target = start
+        self._target = start = self._checked(self._link.angles())
+        end = np.array(self._policy.chunking.start_pose, np.float32)
         for target in np.linspace(start, end, 2 + int(np.abs(end - start).max() / APPROACH_SPEED / self._dt)):
             self._require_following(self._checked(self._link.angles()))
             self._send(target)
@@ -50,7 +50,9 @@ class Player:
     def play(self, instruction: str, seconds: float) -> Played:
         played, targets, latency = Played(), deque[Array](), 0.0
         pending: Future[tuple[Array, float]] | None = None
-        with ThreadPoolExecutor(1) as thinker:
+        with contextlib.ExitStack() as stack:
+            thinker = ThreadPoolExecutor(1)
+            stack.callback(thinker.shutdown, wait=False)  # a stop must not wait for a slow inference
             asked = due = time.monotonic()
             end = due + seconds
             while (now := time.monotonic()) < end:
@@ -109,7 +111,11 @@ class Player:
         return angles
 
     def _require_following(self, angles: Array) -> None:
-        lag = np.abs(angles - self._target)[:-1]
-        if lag.max() > MAX_LAG:
-            name = self._policy.joints[lag.argmax()].name
-            raise TwinstepError(f"{name} is {lag.max():.2f} rad from its target. Is the arm blocked?")
+        """Each chunk starts from the measured pose, so a blocked joint's lag stays small. It stalls instead."""
+        lag, now = np.abs(angles - self._target), time.monotonic()
+        free = (lag < STALL_LAG) | (np.abs(angles - self._last_angles) > _MOVEMENT)
+        self._free_at[free], self._last_angles = now, np.where(free, angles, self._last_angles)
+        blocked = ((lag > MAX_LAG) | (now - self._free_at > STALL_SECONDS))[:-1]
+        if blocked.any():
+            name, miss = self._policy.joints[blocked.argmax()].name, lag[blocked.argmax()]
+            raise TwinstepError(f"{name} stays {miss:.2f} rad from its target. Is the arm blocked?")

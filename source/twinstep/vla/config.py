@@ -64,7 +64,9 @@ class VlaConfig:
         """One from a Python file has to be given again: opening a run never runs code."""
         registered = self.task != UNREGISTERED and not is_file(self.task)
         require(given or registered, "This run has no registered task. Name one, or its file, with --task.")
-        task = self.stored(load_task(given or self.task, robot_from_record(self.robot)), "task.")
+        task = load_task(given or self.task, robot_from_record(self.robot))
+        if Path(given or self.task).name == self.task:  # another task keeps its own settings
+            task = self.stored(task, "task.")
         return at_rate(task, self.control_dt, task.physics.time_step)
 
 

@@ -1,5 +1,7 @@
 """Flow matching on demonstrations, which stream through a buffer of bounded size."""
 
+import logging
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -7,11 +9,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from twinstep.errors import require_positive
+from twinstep.errors import require, require_positive
 from twinstep.learn import team
 from twinstep.learn.collector import Collector
 from twinstep.learn.optimiser import Optimiser
 from twinstep.randomness import Random, derive_seed
+from twinstep.run.interrupts import StopRequest
 from twinstep.vla import flow
 from twinstep.vla.backbone import SmallBackbone
 from twinstep.vla.dataset.layout import Episode
@@ -21,6 +24,7 @@ from twinstep.vla.model import FlowPolicy
 from twinstep.vla.ring import Ring
 
 _UPDATES, _ROWS_AT_ONCE = 10, 256
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -76,21 +80,29 @@ class Imitation(FlowLearner):
         self, settings: ImitationSettings, policy: FlowPolicy, device: torch.device, seed: int
     ) -> None:
         super().__init__(policy, device, seed)
-        self.settings, self._frames, self._episodes = settings, Ring(settings.buffer_megabytes), 0
+        self.settings, self._frames = settings, Ring(settings.buffer_megabytes)
         trained = policy if settings.train_backbone else policy.expert
         self.optimiser = self.parts["optimiser"] = Optimiser(
             trained.parameters(), settings.rate, max_norm=1.0
         )
 
-    def iterate(self, collector: Collector) -> None:
-        stream: EpisodeStream = collector.env
-        if not self._episodes:
-            while self._episodes < len(stream.dataset) and not self._frames.full:
-                self._take_in(stream.take())
-            if not self.steps:
-                self._fit_scales(stream.dataset)
-        elif self._frames.full:
+    def prepare(self, collector: Collector, stop: StopRequest) -> None:
+        stream, told = collector.env, time.monotonic()
+        for count in range(1, len(stream.dataset) + 1):
+            if stop:
+                raise KeyboardInterrupt
             self._take_in(stream.take())
+            if self._frames.full:
+                break
+            if time.monotonic() - told > 15 and not team.rank():
+                log.info("Read %d of %d episodes.", count, len(stream.dataset))
+                told = time.monotonic()
+        if not self.steps:
+            self._fit_scales(stream.dataset)
+
+    def iterate(self, collector: Collector) -> None:
+        if self._frames.full:
+            self._take_in(collector.env.take())
         self.lower_rate(self.optimiser, self.settings.rate, 0.02)
         losses = []
         for _ in range(_UPDATES):
@@ -110,8 +122,9 @@ class Imitation(FlowLearner):
                 strict=True,
             )
             seen = [torch.cat([self.policy.perceive(*part) for part in parts]).cpu()]
+        fits = len(angles) <= self._frames.capacity(angles, chunks, within, *seen)
+        require(fits, f"An episode of {len(angles):,} frames does not fit. Raise --learner.buffer-megabytes.")
         self._frames.add(angles, chunks, within, *seen)
-        self._episodes += 1
 
     @torch.no_grad()
     def _fit_scales(self, dataset: Dataset) -> None:

@@ -7,6 +7,7 @@ import torch
 from twinstep.learn.base import Resumable
 from twinstep.learn.collector import Collector
 from twinstep.learn.optimiser import Optimiser
+from twinstep.run.interrupts import StopRequest
 from twinstep.vla.model import FlowPolicy
 
 
@@ -17,6 +18,9 @@ class FlowLearner(Resumable):
     def __init__(self, policy: FlowPolicy, device: torch.device, seed: int) -> None:
         super().__init__(device, seed)
         self.policy = self.parts["policy"] = policy.to(device)
+
+    def prepare(self, collector: Collector, stop: StopRequest) -> None:
+        """Work that comes before the run's clock starts."""
 
     def iterate(self, collector: Collector) -> None:
         raise NotImplementedError

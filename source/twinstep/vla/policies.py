@@ -17,6 +17,7 @@ from twinstep.files import replacing
 from twinstep.robot.files import robot_from_record
 from twinstep.run.folder import RunFolder
 from twinstep.run.policies import find_policy
+from twinstep.run.resources import choose_devices
 from twinstep.vla.config import VlaConfig, read_config
 from twinstep.vla.model import FlowPolicy
 from twinstep_deploy.arm.images import Image
@@ -62,12 +63,10 @@ class TorchPolicy:
 
 def load_policy(source: str | Path) -> TorchPolicy | ChunkPolicyFile:
     """A run folder's newest checkpoint, a policy file, or a shipped policy by its task's name."""
-    path = Path(source)
-    return (
-        TorchPolicy(*load_run(path))
-        if RunFolder(path).config_file.is_file()
-        else ChunkPolicyFile(find_policy(source))
-    )
+    if not RunFolder(Path(source)).config_file.is_file():
+        return ChunkPolicyFile(find_policy(source))
+    config, network, steps = load_run(Path(source))
+    return TorchPolicy(config, network.to(choose_devices(None, None)[1]), steps)
 
 
 def load_run(run: Path) -> tuple[VlaConfig, FlowPolicy, int]:

@@ -32,7 +32,7 @@ class PretrainSettings:
     """So that it leans on meaning that other phrasings share."""
     buffer_megabytes: int = 400
     steps: int = 60_000
-    """Frames in a default run."""
+    """Frames in a default run, for each 128 worlds."""
 
     def __post_init__(self) -> None:
         require_positive(self, "batch_size", "updates", "rate", "buffer_megabytes", "steps")

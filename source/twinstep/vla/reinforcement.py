@@ -42,7 +42,7 @@ class FlowPpoSettings:
     critic_widths: tuple[int, ...] = (128, 128)
     critic_only_iterations: int = 3
     steps: int = 120_000
-    """Chunks in a default run."""
+    """Chunks in a default run, for each 128 worlds."""
 
     def __post_init__(self) -> None:
         require_positive(self, "noise_level", "noise_bounds", "horizon", "epochs", "minibatch_size", "steps")
@@ -86,6 +86,10 @@ class FlowPpo(FlowLearner):
         self.critic_optimiser = Optimiser(self.critic.parameters(), settings.critic_rate, max_norm=1.0)
         saved = ("sampler", "critic", "normaliser", "optimiser", "critic_optimiser")
         self.parts |= {name: getattr(self, name) for name in saved}
+
+    @property
+    def has_changed_policy(self) -> bool:
+        return self.ticks > self.settings.critic_only_iterations * self.settings.horizon
 
     def iterate(self, collector: Collector) -> None:
         settings, samples = self.settings, self.collect(collector.env)

@@ -14,11 +14,14 @@ class Ring:
     def full(self) -> bool:
         return bool(self._columns) and self._added >= len(self._columns[0])
 
+    def capacity(self, *columns: Tensor) -> int:
+        """For rows like these."""
+        return max(1, self._bytes // sum(column[0].nbytes for column in columns))
+
     def add(self, *columns: Tensor) -> None:
+        capacity = self.capacity(*columns)
         if not self._columns:
-            capacity = max(1, self._bytes // sum(column[0].nbytes for column in columns))
             self._columns = [column.new_empty(capacity, *column.shape[1:]) for column in columns]
-        capacity = len(self._columns[0])
         count = min(len(columns[0]), capacity)
         start = self._added % capacity
         fitting = min(count, capacity - start)

@@ -17,6 +17,7 @@ from twinstep.robot.files import robot_from_record
 from twinstep.run.config import UNREGISTERED
 from twinstep.run.folder import RunFolder
 from twinstep.run.interrupts import StopRequest
+from twinstep.run.metrics import Row
 from twinstep.run.resources import choose_devices, own_device, require_memory
 from twinstep.run.trainer import TrainingLoop
 from twinstep.run.training import OnProgress
@@ -82,44 +83,45 @@ class VlaTrainer(TrainingLoop):
         config, chunking, sim = self.config, self.config.chunking, self.config.sim
         pixels = config.num_envs * len(chunking.cameras) * chunking.image_size**2
         require_memory([(device, _BYTES_PER_PIXEL * pixels)], host_shares=team.local_size())
-        task, place, seed = (
-            config.rebuild_task(self._task),
-            simulator_device(sim, device),
-            team.own_seed(config.seed),
-        )
+        task, place = config.rebuild_task(self._task), simulator_device(sim, device)
+        seed = team.own_seed(config.seed)
         env = Env(task, config.num_envs, sim=sim, device=place, seed=seed, threads=config.threads)
         return Worlds(env, sim, chunking.cameras, chunking.image_size)
 
     def train(
         self, folder: RunFolder, stop: StopRequest, video: bool, on_progress: OnProgress | None
     ) -> VlaResult:
-        config, report, exported, clip = self.config, folder.path / "report.html", None, None
+        config, exported, clip = self.config, None, None
+        # torch's threads spin on each other, and gain only on a large backbone.
+        small, report = config.model.backbone == "small", folder.path / "report.html"
         try:
-            if not team.rank():
-                folder.write_config(config)
-                budget = f"{config.steps:,} steps" if config.steps else f"{config.minutes:g} minutes"
-                log.info("Running %s for %s on %s, into %s", config.stage, budget, config.device, folder.path)
-            # torch's threads spin on each other, and gain only on a large backbone.
-            small = config.model.backbone == "small"
             with torch_threads(max(1, min(config.threads // 2, 8)) if small else config.threads):
+                self.learner.prepare(self.collector, stop)
+                if not team.rank():
+                    folder.write_config(config)
+                    budget = f"{config.steps:,} steps" if config.steps else f"{config.minutes:g} minutes"
+                    log.info(
+                        "Running %s for %s on %s, into %s", config.stage, budget, config.device, folder.path
+                    )
                 rows = self.run(folder, stop, on_progress or (lambda progress: None))
             if not team.rank():
+                if isinstance(self.learner, FlowPpo) and not self.learner.has_changed_policy:
+                    log.warning("The run ended while only the critic was learning. Give it a larger budget.")
                 if config.stage != "pretrain" and small:
-                    policy, exported = (
-                        TorchPolicy(config, self.learner.policy, self.learner.steps),
-                        folder.policy_file,
-                    )
-                    write_policy(policy, exported)
+                    policy = TorchPolicy(config, self.learner.policy, self.learner.steps)
+                    write_policy(policy, exported := folder.policy_file)
                     clip = self._try_filming(policy, folder) if video and not (stop or self.stopped) else None
-                facts = {"steps": f"{self.learner.steps:,}", "minutes": f"{self.seconds / 60:.1f}"}
-                facts |= {key: str(getattr(config, key)) for key in ("stage", "device", "seed")}
-                settings = flatten(config.model, "model.") | config.settings
-                write_whole(report, render_report(config.task, facts, rows, settings, clip).encode())
+                self._write_report(report, rows, clip)
         except WriteError as error:
-            raise TwinstepError(
-                f"{error} Make room, then run: {self.command} --resume {folder.path}"
-            ) from error
+            advice = f"Make room, then run: {self.command} --resume {folder.path}"
+            raise TwinstepError(f"{error} {advice}") from error
         return VlaResult(folder.path, exported, report, clip, self.learner.steps, self.share_done() >= 1)
+
+    def _write_report(self, path: Path, rows: list[Row], clip: Path | None) -> None:
+        facts = {"steps": f"{self.learner.steps:,}", "minutes": f"{self.seconds / 60:.1f}"}
+        facts |= {key: str(getattr(self.config, key)) for key in ("stage", "device", "seed")}
+        settings = flatten(self.config.model, "model.") | self.config.settings
+        write_whole(path, render_report(self.config.task, facts, rows, settings, clip).encode())
 
     def _try_filming(self, policy: TorchPolicy, folder: RunFolder) -> Path | None:
         if not self._task and (self.config.task == UNREGISTERED or is_file(self.config.task)):

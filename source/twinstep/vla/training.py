@@ -3,7 +3,8 @@
 import contextlib
 import dataclasses
 import logging
-from collections.abc import Mapping
+import os
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
@@ -37,6 +38,7 @@ from twinstep.vla.worlds import vision
 from twinstep_deploy.arm.policy import Chunking
 from twinstep_deploy.arm.units import make_units
 
+USUAL_WORLDS = 128
 Changes = Mapping[str, object]
 log = logging.getLogger(__name__)
 
@@ -50,7 +52,7 @@ class Options:
     minutes: float | None = None
     sim: str | None = None
     device: str | None = None
-    num_envs: int = 128
+    num_envs: int = USUAL_WORLDS
     seed: int = 0
     threads: int | None = None
     settings: Changes = dataclasses.field(default_factory=dict)
@@ -60,6 +62,12 @@ class Options:
 
     def changed(self, node: named.T, prefix: str) -> named.T:
         return named.override(node, {k: v for k, v in self.settings.items() if k.startswith(prefix)}, prefix)
+
+    def model(self, usual: ModelSettings) -> ModelSettings:
+        """An encoder's folder is made absolute, since the run may be opened from elsewhere."""
+        model = self.changed(usual, "model.")
+        folder = Path(model.encoder)
+        return dataclasses.replace(model, encoder=str(folder.resolve())) if folder.is_dir() else model
 
     def allow(self, *prefixes: str) -> "Options":
         for key in self.settings:
@@ -75,7 +83,8 @@ def pretrain(task: str, **options: Any) -> VlaResult:
     given = Options(**options).allow("task.", "learner.", "model.")
     built = given.changed(load_task(task), "task.")
     labels = vision(built).labels(Env(built, 1, sim="cpu", threads=1)).shape[1]
-    model = dataclasses.replace(given.changed(ModelSettings(), "model."), features=labels)
+    model = given.model(ModelSettings(features=labels))
+    require(model.features == labels, "In pretraining, the task's labels decide model.features.")
     robot, learner = built.robot, given.changed(PretrainSettings(), "learner.")
     pose = tuple(motor.default for motor in robot.motors.values())
     units = make_units("rad", {name: robot.joint_range(name) for name in robot.motors})
@@ -89,7 +98,7 @@ def imitate(
     data: str | Path,
     *,
     start: str | Path | None = None,
-    backbone: str = "small",
+    backbone: str | None = None,
     task: str | None = None,
     robot: str | Path = "so101",
     units: str | None = None,
@@ -103,7 +112,8 @@ def imitate(
     """
     given, arm = Options(**options).allow("learner.", "model."), load_robot(robot)
     parent, inherited, _ = load_run(Path(start)) if start else (None, None, 0)
-    model = given.changed(parent.model if parent else ModelSettings.usual(backbone), "model.")
+    require(not (start and backbone), "--start decides the backbone. Leave --backbone out.")
+    model = given.model(parent.model if parent else ModelSettings.usual(backbone or "small"))
     dataset = Dataset(
         data, arm, units=units, calibration=calibration, cameras=cameras, image_size=model.image_size
     )
@@ -185,7 +195,10 @@ def resume(
 
 def _plan(stage: Stage, task: str, robot: Robot, given: Options, **fields: Any) -> VlaConfig:
     sim, device = choose_devices(given.sim, given.device)
-    unbounded = given.steps is None and given.minutes is None
+    steps, ranks = given.steps, int(os.environ.get("WORLD_SIZE", 1))
+    if steps is None and given.minutes is None:  # more worlds give as many iterations, with more data each
+        worlds = USUAL_WORLDS if stage == "sft" else max(USUAL_WORLDS, given.num_envs)
+        steps = fields["settings"]["learner.steps"] * worlds * ranks // USUAL_WORLDS
     return VlaConfig(
         stage=stage,
         task=Path(task).name if is_file(task) else task,
@@ -195,7 +208,7 @@ def _plan(stage: Stage, task: str, robot: Robot, given: Options, **fields: Any) 
         num_envs=given.num_envs,
         seed=given.seed,
         threads=available_cores() if given.threads is None else given.threads,
-        steps=fields["settings"]["learner.steps"] if unbounded else given.steps,
+        steps=steps,
         minutes=given.minutes,
         versions={package: metadata.version(package) for package in ("twinstep", "torch", "mujoco")},
         checkpoint_seconds=float(given.checkpoint_seconds),
@@ -207,12 +220,15 @@ def _start(config: VlaConfig, policy: FlowPolicy | None, task: str | None, given
     with team.joined(), stop_requests() as stop, contextlib.ExitStack() as stack:
         name = f"{config.task.removesuffix('.py')}-{config.stage}"
         folder = RunFolder(Path(given.out) if given.out else team.from_leader(lambda: fresh_path(name)))
+        check_folder: Callable[[], object] = folder.require_unused
         if team.was_restarted() and team.from_leader(folder.config_file.exists):
-            return resume(folder.path, task=task, video=given.video, on_progress=given.on_progress)
-        team.from_leader(folder.require_unused)
+            if team.from_leader(folder.tidy_and_find_checkpoint):
+                return resume(folder.path, task=task, video=given.video, on_progress=given.on_progress)
+            check_folder = list  # it died before its first checkpoint, and begins again where it was
+        team.from_leader(check_folder)
         if given.threads is None:
             config = dataclasses.replace(config, threads=max(1, config.threads // team.local_size()))
         trainer = VlaTrainer(config, policy or config.new_policy(), task)
         team.from_leader(lambda: stack.enter_context(folder.locked()))
-        team.from_leader(folder.require_unused)  # another run may have taken it while this one was built
+        team.from_leader(check_folder)  # another run may have taken it while this one was built
         return trainer.train(folder, stop, given.video, given.on_progress)

@@ -63,5 +63,8 @@ wire = SimpleNamespace(read=os.fdopen(near, "rb").read, write=lambda data: os.wr
 threading.Thread(target=be_servos, args=(wire,), daemon=True).start()
 flags = ["--interface", os.ttyname(far), "--cameras", "front=0", "wrist=1", "--seconds", "1", "--yes"]
 status = main([*sys.argv[1:], "--instruction", "put the red cube in the white tray", *flags])
-print(json.dumps({"status": status, "goals": goals, "torque": [each[TORQUE] for each in memory.values()]}), flush=True)
+print(
+    json.dumps({"status": status, "goals": goals, "torque": [each[TORQUE] for each in memory.values()]}),
+    flush=True,
+)
 os._exit(0)  # the servos' thread is still reading

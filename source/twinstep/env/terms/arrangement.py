@@ -69,11 +69,20 @@ class Arrangement(Event):
     camera_noise: float = 0.0
     """In metres, and twice as many radians."""
     name_another: bool = False
-    """Ask for the next object instead, on the very same tables."""
+    """Ask for the next object instead, on the same tables."""
 
     def __post_init__(self) -> None:
         if self.split not in SPLITS:
             raise unknown("split", self.split, SPLITS)
+        held_out = {
+            "paraphrases": self.catalogue.unseen_phrasings,
+            "objects": self.catalogue.unseen_objects,
+            "tables": self.catalogue.unseen_tables,
+        }
+        require(
+            held_out.get(self.split, True),
+            f"This task holds out no {self.split}. Choose other --exam.splits.",
+        )
         require(0 <= self.light_noise < 1, "light_noise must be at least 0 and below 1.")
 
     def reset(self, env: Env, mask: Tensor) -> None:

@@ -35,13 +35,18 @@ def write_dataset(
     )
     fps = round(1 / control_dt)
     require(abs(fps * control_dt - 1) < 1e-6, "A data set needs a whole number of frames a second.")
-    temporary = folder.absolute().with_name(f"{PARTIAL}{os.getpid()}-{folder.absolute().name}")
+    # An empty folder may be a mount point or the working directory, and so is filled, not replaced.
+    filling = folder.exists()
+    temporary = (folder if filling else folder.parent) / f"{PARTIAL}{os.getpid()}-{folder.name}"
     try:
         writer, remaining = _Writer(temporary, fps), iter(episodes)
         for first in remaining:
             writer.add_file(itertools.chain([first], itertools.islice(remaining, EPISODES_PER_FILE - 1)))
         writer.finish(robot, task)
-        temporary.replace(folder)
+        for part in (
+            sorted(temporary.iterdir(), key=lambda part: part.name == "meta") if filling else [temporary]
+        ):
+            part.rename(folder / part.relative_to(temporary))
     except OSError as error:
         raise WriteError(folder, error) from error
     finally:

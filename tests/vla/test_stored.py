@@ -1,0 +1,25 @@
+"""What format 1 wrote must open for good. Never regenerate it: migrate the reader instead."""
+
+from pathlib import Path
+
+import numpy as np
+
+import twinstep
+from arm_helpers import copy
+from twinstep import vla
+from twinstep.vla import trainer
+
+STORED = Path(__file__).parents[1] / "stored" / "vla-format-1"
+
+
+def test_a_stored_run_and_its_policy_file_agree_on_a_stored_data_set():
+    episode = vla.Dataset(STORED / "data", twinstep.load_robot("so101"), image_size=16)[0]
+    images = np.stack([episode.images["front"], episode.images["wrist"]], 1)
+    inputs = (images, episode.states, episode.instructions, np.ones((len(images), 4, 6), np.float32))
+    network, file = (vla.load_policy(STORED / name) for name in ("run", "run/policy.onnx"))
+    np.testing.assert_allclose(network(*inputs), file(*inputs), atol=1e-4)
+
+
+def test_a_stored_run_resumes(tmp_path, monkeypatch):
+    monkeypatch.setattr(trainer, "write_policy", lambda policy, path: None)
+    assert vla.resume(copy(STORED / "run", tmp_path / "run"), steps=12, video=False).steps == 12
