@@ -158,7 +158,12 @@ def reinforce(
         f"{start} has only a backbone. Give it to `twinstep vla sft --start` first.",
     )
     built = given.changed(parent.rebuild_task(task), "task.")
-    learner = given.changed(FlowPpoSettings(sampler), "learner.")
+    usual = FlowPpoSettings(sampler)
+    if (
+        parent.model.backbone == "smolvlm"
+    ):  # with a thousand inputs, a step of the usual size wrecks the expert
+        usual = dataclasses.replace(usual, rate=5e-6)
+    learner = given.changed(usual, "learner.")
     settings = named.flatten(built, "task.") | named.flatten(learner, "learner.")
     kept = {name: getattr(parent, name) for name in ("model", "chunking", "control_dt")}
     config = _plan(
