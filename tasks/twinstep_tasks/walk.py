@@ -1,5 +1,6 @@
 """Walk at a commanded velocity on flat ground, and stand on a zero command."""
 
+from dataclasses import replace
 from functools import partial
 
 from twinstep import Actions, Physics, Reward, Robot, Task, load_robot
@@ -101,4 +102,11 @@ def g1_walk(robot: Robot | None = None) -> Task:
 
 def t1_walk(robot: Robot | None = None) -> Task:
     """A Booster T1 follows velocity commands on flat ground."""
-    return walk(robot or load_robot("t1"), payload=T1_PAYLOAD)
+    task = walk(robot or load_robot("t1"), payload=T1_PAYLOAD)
+    # Under its heavier payloads it sways when standing, unless it reacts sooner and practises more.
+    return replace(
+        task,
+        actions=replace(task.actions, smoothing=0.25),
+        events=task.events | {"command": VelocityCommand(standing=0.2)},
+        tuning={"fastsac/small": {"iterations": 9000}},
+    )
