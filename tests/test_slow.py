@@ -12,7 +12,14 @@ pytestmark = pytest.mark.slow
 
 
 @needs_shared
-@pytest.mark.parametrize(("algo", "seed"), [("fastsac", 0), ("fastsac", 1), ("fastsac", 2), ("ppo", 0)])
+@pytest.mark.parametrize(
+    ("algo", "seed"),
+    [
+        ("fastsac", 1),
+        ("fastsac", 2),
+        *((algo, 0) for algo in ("fastsac", "fasttd3", "flashsac", "ppo", "appo")),
+    ],
+)
 def test_a_default_run_passes_the_trial(algo, seed, tmp_path):
     result = walk_trial(twinstep.train("g1-walk", algo=algo, seed=seed, out=tmp_path / "run").policy)
     assert result["passed"], result

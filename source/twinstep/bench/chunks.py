@@ -40,10 +40,8 @@ def bench_chunks(
     task, chunking = at_rate(task, loaded.meta["control_dt"], task.physics.time_step), loaded.chunking
     device = simulator_device(sim, torch.device("cuda" if torch.cuda.is_available() else "cpu"))
     for count in worlds:
-        table, marks = (
-            Worlds(Env(task, count, sim=sim, device=device), sim, chunking.cameras, chunking.image_size),
-            [],
-        )
+        table = Worlds(Env(task, count, sim=sim, device=device), sim, chunking.cameras, chunking.image_size)
+        marks = []
         for _ in range(1 + chunks):
             with torch_threads(1):
                 began = time.perf_counter()

@@ -30,7 +30,7 @@ class FlashSacSettings(FastSacSettings):
     n_step: int = 3
     rate: float = 7e-4
     final_rate: float = 1e-4
-    iterations: int = 16_000
+    iterations: int = 11_000
     action_cost: float = 0.002
     weight_decay: float = 0.0
     initial_alpha: float = 0.001

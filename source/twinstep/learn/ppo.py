@@ -38,14 +38,14 @@ class PpoSettings:
     epochs: int = 3
     minibatch_size: int = 1024
     """More worlds give more minibatches, not larger ones."""
-    gamma: float = 0.985
-    gae_lambda: float = 0.92
+    gamma: float = 0.97
+    gae_lambda: float = 0.9
     clip: float = 0.2
-    entropy_weight: float = 0.001
-    initial_std: float = 0.35
+    entropy_weight: float = 0.0
+    initial_std: float = 0.5
     rate: float = 1e-3
     target_kl: float = 0.02
-    final_kl: float = 0.004
+    final_kl: float = 0.01
     """The target falls to this over `steps`, so that the policy settles."""
     max_gradient_norm: float = 1.0
     averaging: float = 0.02

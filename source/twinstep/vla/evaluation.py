@@ -87,10 +87,8 @@ def _successes(
     env, grid = worlds.env, VideoGrid(worlds, video) if video else None
     running, succeeded = np.ones(episodes, bool), np.zeros(episodes, bool)
     while running.any():
-        images, angles = (
-            worlds.views().images.cpu().numpy() * (not exam.blank),
-            worlds.joint_pos.cpu().numpy(),
-        )
+        images = worlds.views().images.cpu().numpy() * (not exam.blank)
+        angles = worlds.joint_pos.cpu().numpy()
         sentences = [text for text, going in zip(worlds.instructions(), running, strict=True) if going]
         noise = random.standard_normal((episodes, chunking.length, angles.shape[1]), np.float32)
         targets = angles[:, None].repeat(chunking.length, 1)

@@ -3,6 +3,7 @@
 import logging
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -64,10 +65,8 @@ class VlaTrainer(TrainingLoop):
         elif config.stage == "pretrain":
             learner = Pretraining(config.stored(PretrainSettings(), "learner."), policy, device, config.seed)
         else:
-            settings, size = (
-                config.stored(FlowPpoSettings(), "learner."),
-                collector.env.spaces.observation_size,
-            )
+            settings = config.stored(FlowPpoSettings(), "learner.")
+            size = collector.env.spaces.observation_size
             learner = FlowPpo(settings, policy, size, device, config.seed)
         learner.share_done = self.share_done
         super().__init__(config, learner, collector, f"twinstep vla {config.stage}")
@@ -75,8 +74,12 @@ class VlaTrainer(TrainingLoop):
     def _episodes(self) -> EpisodeStream:
         config, chunking = self.config, self.config.chunking
         cameras = dict(zip(chunking.cameras, config.data_cameras, strict=True))
-        options = {"units": chunking.units, "cameras": cameras, "image_size": chunking.image_size}
-        dataset = Dataset(str(config.data), robot_from_record(config.robot), **options)  # type: ignore[arg-type]
+        options: dict[str, Any] = {
+            "units": chunking.units,
+            "cameras": cameras,
+            "image_size": chunking.image_size,
+        }
+        dataset = Dataset(str(config.data), robot_from_record(config.robot), **options)
         return EpisodeStream(dataset, team.own_seed(config.seed))
 
     def _worlds(self, device: torch.device) -> Worlds:
