@@ -3,9 +3,9 @@
 from pathlib import Path
 
 import numpy as np
+from arm_helpers import copy
 
 import twinstep
-from arm_helpers import copy
 from twinstep import vla
 from twinstep.vla import trainer
 
