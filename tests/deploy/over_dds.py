@@ -3,6 +3,7 @@
 Run it only inside a network namespace: over_dds.py FLIGHT TWINSTEP_COMMAND POLICY
 """
 
+import contextlib
 import json
 import math
 import subprocess
@@ -117,6 +118,10 @@ def t1_modes(link, policy):
 
     other, found = sdk.B1LocoClient(), {}
     other.Init()
+    for _ in range(10):  # a call that is made before discovery has finished is lost
+        with contextlib.suppress(RuntimeError):
+            other.GetMode()
+            break
     other.ChangeMode(sdk.RobotMode.kWalking)
     with Runtime(policy, interface=link) as robot:
         robot.run(0.2)

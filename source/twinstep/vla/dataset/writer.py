@@ -102,7 +102,7 @@ class _Writer:
         count, index = len(episode.states), len(self._rows)
         ticks = np.arange(count)
         tasks = np.array([self._tasks.setdefault(text, len(self._tasks)) for text in episode.instructions])
-        table = {
+        table: Table = {
             ACTION: episode.actions,
             STATE: episode.states,
             "timestamp": (ticks / self._fps).astype(np.float32),
