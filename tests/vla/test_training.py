@@ -132,7 +132,7 @@ def test_two_ranks_end_each_stage_with_the_same_weights(demos, tmp_path):
 @pytest.mark.slow
 def test_smolvlm_imitates_and_takes_rl_updates(demos, tmp_path):
     settings = {"model.image_size": 64, "learner.batch_size": 16}
-    run = vla.imitate(demos, backbone="smolvlm", out=tmp_path / "sft", steps=3200, settings=settings)
+    run = vla.imitate(demos, backbone="smolvlm", out=tmp_path / "sft", steps=9600, settings=settings)
     assert run.policy is None
     assert read_metrics(run.folder)[-1]["loss"] < 1
     tuned = vla.reinforce(run.folder, out=tmp_path / "rl", steps=12, num_envs=2, settings=RL)

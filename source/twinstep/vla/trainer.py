@@ -118,6 +118,7 @@ class VlaTrainer(TrainingLoop):
         except WriteError as error:
             advice = f"Make room, then run: {self.command} --resume {folder.path}"
             raise TwinstepError(f"{error} {advice}") from error
+        team.gather(None)  # no rank may start a later stage from this folder before it is whole
         return VlaResult(folder.path, exported, report, clip, self.learner.steps, self.share_done() >= 1)
 
     def _write_report(self, path: Path, rows: list[Row], clip: Path | None) -> None:
