@@ -22,29 +22,40 @@ def hover(env: Env, variant: Variant) -> Move:
 
 def descend(env: Env, variant: Variant) -> Move:
     pose = _over(env, variant, situation(env).thing, GRASP_HEIGHT, OPEN)
-    return Move(pose, _miss(env, pose) < 0.005)
+    return Move(
+        pose, _miss(env, pose) < 0.005, (_aside(env, pose) < 0.012) & (situation(env).pose[:, 5] > 0.4)
+    )
 
 
 def close(env: Env, variant: Variant) -> Move:
     now = situation(env)
     pose = _over(env, variant, now.grasp, GRASP_HEIGHT, SHUT, exactly=True)
-    return Move(pose, now.held | (now.pose[:, 5] < 0))
+    over = _over(env, variant, now.thing, GRASP_HEIGHT, OPEN)
+    closing = (now.pose[:, 5] > 0) & (now.pose[:, 5] < OPEN - 0.05) & (now.distance < 0.02)
+    return Move(
+        pose, now.held | (now.pose[:, 5] < 0), closing | ((_miss(env, over) < 0.006) & (now.pose[:, 5] > 0))
+    )
 
 
 def lift(env: Env, variant: Variant) -> Move:
     now = situation(env)
     pose = _over(env, variant, now.grasp, TRAVEL_HEIGHT + 0.015, SHUT, exactly=True)
-    return Move(pose, now.grasp[:, 2] > TRAVEL_HEIGHT - 0.015)
+    return Move(pose, now.grasp[:, 2] > TRAVEL_HEIGHT - 0.015, now.held)
 
 
 def carry(env: Env, variant: Variant) -> Move:
     pose = _over(env, variant, situation(env).goal, TRAVEL_HEIGHT, SHUT, outwards=_HELD_INWARDS)
-    return Move(pose, _miss(env, pose) < 0.015)
+    now = situation(env)
+    return Move(pose, _miss(env, pose) < 0.015, now.held & (now.grasp[:, 2] > TRAVEL_HEIGHT - 0.02))
 
 
 def release(env: Env, variant: Variant) -> Move:
     now = situation(env)
-    return Move(_over(env, variant, now.goal, TRAVEL_HEIGHT - 0.015, OPEN), now.released)
+    return Move(
+        _over(env, variant, now.goal, TRAVEL_HEIGHT - 0.015, OPEN),
+        now.released,
+        now.remaining < 0.015 + 0.015 * ~now.held,
+    )
 
 
 def get_behind(env: Env, variant: Variant) -> Move:
@@ -54,7 +65,7 @@ def get_behind(env: Env, variant: Variant) -> Move:
 
 def lower_behind(env: Env, variant: Variant) -> Move:
     pose = _behind(env, variant, 0.04, GRASP_HEIGHT)
-    return Move(pose, _miss(env, pose) < 0.005)
+    return Move(pose, _miss(env, pose) < 0.005, _aside(env, pose) < 0.012)
 
 
 def push(env: Env, variant: Variant) -> Move:
@@ -63,11 +74,14 @@ def push(env: Env, variant: Variant) -> Move:
     tips = env.scene.arm.point(now.pose - env.constant([0, _SHUT_TIP_INWARDS, 0, 0, 0, 0]))
     aside = (now.goal - now.thing).cross(tips - now.thing, 1)[:, 2].abs() / now.remaining.clamp(min=1e-3)
     distance = (0.006 + 2 * aside).clamp(max=0.035)[:, None]
-    return Move(_behind(env, variant, distance, GRASP_HEIGHT), now.remaining < 0.02)
+    behind = ((now.goal - now.thing) * (tips - now.thing))[:, :2].sum(1) < 0
+    ready = behind & (aside < 0.025) & (now.grasp[:, 2] < GRASP_HEIGHT + 0.006)
+    return Move(_behind(env, variant, distance, GRASP_HEIGHT), now.remaining < 0.02, ready)
 
 
 def withdraw(env: Env, variant: Variant) -> Move:
-    return Move(_behind(env, variant, 0.04, TRAVEL_HEIGHT), situation(env).released)
+    now = situation(env)
+    return Move(_behind(env, variant, 0.04, TRAVEL_HEIGHT), now.released, now.remaining < 0.02)
 
 
 def _behind(env: Env, variant: Variant, distance: Tensor | float, height: float) -> Tensor:
@@ -101,6 +115,11 @@ def _squared_roll(env: Env, azimuth: Tensor) -> Tensor:
     """The roll that sets the fingers flat against a cube. Mostly the jaw turns the cube instead."""
     cos, sin = rotations.heading(situation(env).thing_quat).T
     return (torch.atan2(sin, cos) - azimuth + math.pi / 4) % (math.pi / 2) - math.pi / 4
+
+
+def _aside(env: Env, pose: Tensor) -> Tensor:
+    """The miss, as seen from above."""
+    return torch.hypot(*(env.scene.arm.point(pose) - situation(env).grasp)[:, :2].T)
 
 
 def _miss(env: Env, pose: Tensor) -> Tensor:

@@ -9,9 +9,10 @@ from torch import Tensor
 
 from twinstep import Actions, Env, Physics, Reward, Robot, Task, load_robot
 from twinstep.env.exams import TabletopExam
-from twinstep.env.planner import Skill
+from twinstep.env.grading import Rubric
+from twinstep.env.planner import Reflexes, Skill
 from twinstep.env.task import Vision
-from twinstep.env.terms import observations, tabletop
+from twinstep.env.terms import observations, screens, tabletop
 from twinstep.env.terms.arrangement import Arrangement, Catalogue
 from twinstep.env.terms.tabletop import Job, nearness, situation
 from twinstep.sim.props import Prop, Shape
@@ -107,7 +108,15 @@ def _at_table(
         actions=Actions(dict.fromkeys(robot.motors, 0.2), bound=1.0, centre=tabletop.current_angles),
         observations={"joint_offsets": observations.joint_offsets},
         privileged={"true_state": tabletop.true_state},
-        vision=Vision(arrangement.catalogue.sentences, program, tabletop.landmarks, tabletop.offsets),
+        vision=Vision(
+            arrangement.catalogue.sentences,
+            program,
+            tabletop.landmarks,
+            tabletop.offsets,
+            {"planner": Reflexes(program)},
+        ),
+        screens={"throwing": screens.Throwing(), "tunnelling": screens.Tunnelling()},
+        rubric=Rubric(),
         rewards={
             "progress": Reward(1.0, tabletop.progress_gained),
             "success": Reward(1.0, tabletop.success_bonus),

@@ -65,9 +65,12 @@ def evaluate(arguments: list[str]) -> int:
 def _describe_evaluation(result: dict[str, Any]) -> str:
     lines = [f"{result['episodes']} episodes on the {result['sim']} simulator"]
     if "splits" in result:
-        template = "  {0:<12} {successes:>5} of {episodes}  {success_rate:6.1%}"
+        template = "  {0:<{1}} {successes:>5} of {episodes}  {success_rate:6.1%}"
         template += "  (95%: {interval[0]:.1%} to {interval[1]:.1%})"
-        lines += [template.format(name, **score) for name, score in result["splits"].items()]
+        for name, score in result["splits"].items():
+            lines.append(template.format(name, max(12, *map(len, result["splits"])), **score))
+            lines[-1] += f"  in {score['duration']:.1f} s" if score["duration"] else ""
+            lines[-1] += f"  {score['screened']} more screened out" if score["screened"] else ""
         return "\n".join([*lines, "PASS in simulation." if result["passed"] else "FAIL: too few successes."])
     for name, value in result.items():
         if value is None or isinstance(value, float):

@@ -14,6 +14,8 @@ _SHOWN = {
     "loss": "loss {:.3f}",
     "reward": "reward {:.2f}",
     "ended/success": "success {:.0%}",
+    "success": "success {:.0%}",
+    "success_seconds": "in {:.1f} s",
     "episode_seconds": "episode {:.1f} s",
     "steps_per_s": "{:,.0f} steps/s",
 }

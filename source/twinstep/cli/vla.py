@@ -23,6 +23,7 @@ class DemosFlags:
     """Record a task's planner as a LeRobotDataset. Settings of the task are flags too."""
 
     task: Positional[str]
+    """Or several, with commas between."""
     out: Path
     """A new folder."""
     episodes: int = 50
@@ -39,7 +40,7 @@ class RunFlags:
     resume: Path | None = None
     """Continue this run. --minutes or --steps sets a new total."""
     steps: int | None = None
-    """Train for this many frames or chunks."""
+    """Train for this many frames or chunks, or rollouts in grpo and distill."""
     minutes: float | None = None
     sim: str | None = None
     """cpu or warp. By default warp with CUDA, and cpu without."""
@@ -61,6 +62,7 @@ class PretrainFlags(RunFlags):
     """
 
     task: Positional[str | None] = None
+    """Or several, with commas between."""
 
 
 @dataclass(frozen=True)
@@ -87,14 +89,32 @@ class SftFlags(RunFlags):
 
 @dataclass(frozen=True)
 class RlFlags(RunFlags):
-    """Improve a policy by PPO in simulation. Settings under --task. and --learner. are flags too."""
+    """Improve a policy by RL in simulation. Settings under --task. and --learner. are flags too."""
 
     start: Positional[Path | None] = None
     """A run of `twinstep vla sft` or `rl`."""
+    algo: str | None = None
+    """ppo (the default) or grpo."""
+    graded: bool = False
+    """For grpo: prefer the quicker, smoother and gentler of a group's successes."""
+    by_difficulty: bool = False
+    """For grpo: size each group by how hard its start is, and skip the trivial."""
     sampler: str | None = None
     """flow-sde (the default) or flow-noise."""
     task: str | None = None
-    """By default the policy's own."""
+    """By default the policy's own. grpo takes several, with quotas, as in so101-lift,so101-push=2."""
+
+
+@dataclass(frozen=True)
+class DistillFlags(RunFlags):
+    """Teach one student what several teachers can do. Settings under --task. and --learner. are flags too."""
+
+    start: Positional[Path | None] = None
+    """The student: a run whose backbone knows all the tasks."""
+    teachers: tuple[str, ...] = ()
+    """Runs or policy files, each for its own task or as TASK=POLICY. TASK=planner is the task's state policy."""
+    task: str | None = None
+    """The teachers' tasks with quotas, as in so101-lift,so101-push=2. Equal shares by default."""
 
 
 @dataclass(frozen=True)
@@ -114,6 +134,7 @@ _STAGES: dict[str, tuple[type[RunFlags], str, str]] = {
     "pretrain": (PretrainFlags, "pretrain", "task"),
     "sft": (SftFlags, "imitate", "data"),
     "rl": (RlFlags, "reinforce", "start"),
+    "distill": (DistillFlags, "distill", "start"),
 }
 
 
@@ -152,6 +173,12 @@ def _train(stage: str, flags: RunFlags, settings: dict[str, str]) -> None:
     require(
         run or subject in given, f"Name the {subject}, or use --resume DIR. See: twinstep vla {stage} --help"
     )
+    for name in ("graded", "by_difficulty"):
+        if given.pop(name, False):
+            require(run or given.get("algo") == "grpo", f"--{name.replace('_', '-')} needs --algo grpo.")
+            settings[f"learner.{name}"] = "true"
+    if stage == "distill" and not run:
+        given.setdefault("teachers", ())
     if pairs := given.get("cameras"):
         require(all("=" in pair for pair in pairs), "Give each camera as OURS=THEIRS, such as wrist=handeye.")
         given["cameras"] = dict(pair.split("=", 1) for pair in pairs)

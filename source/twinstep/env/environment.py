@@ -1,5 +1,6 @@
 """The one step loop, for every task and backend."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,6 +8,7 @@ import torch
 from torch import Tensor
 
 from twinstep.env.controller import LAST_ACTION, Controller
+from twinstep.env.moments import Moment
 from twinstep.env.tally import Tally
 from twinstep.env.task import Sensors, Signal, Task, checked_signal
 from twinstep.env.truth import Truth
@@ -51,8 +53,13 @@ class Env:
             event.vary(self.variation, self.scene, np.random.default_rng(derive_seed(seed, name)))
         threads = threads or available_cores()
         sim = sim or default_backend()
-        self.sim = make_simulator(sim, self.scene, self.variation, torch.device(device), threads)
+        self._simulate = partial(
+            make_simulator, sim, self.scene, device=torch.device(device), threads=threads
+        )
+        self.sim, self._simulated = self._simulate(self.variation), self.variation
         self.device = self.sim.device
+        self._physics = torch.arange(num_envs, device=self.device)
+        """Each world's row of `variation`."""
         # Resets draw from a stream of their own, so a backend that skips empty ones sees the same noise.
         self._streams = {name: Random(derive_seed(seed, name), self.device) for name in ("steps", "resets")}
         self.random = self._streams["steps"]
@@ -61,6 +68,7 @@ class Env:
         self.ground = Ground(task.physics.terrain, self.device)
         self._index_robot()
         self._buffers: dict[str, Tensor] = {}
+        self._worlds_buffers: set[str] = set()
         self.episode_steps = self.buffer("episode_steps")
         self.delay = self.buffer("delay")
         """Seconds from reading the sensors until the motors get the new target."""
@@ -97,6 +105,7 @@ class Env:
 
     def buffer(self, name: str, *shape: int) -> Tensor:
         """Per-world state, zero at first and saved in checkpoints. Change it in place."""
+        self._worlds_buffers.add(name)
         return self.common_buffer(name, self.num_envs, *shape)
 
     def common_buffer(self, name: str, *shape: int) -> Tensor:
@@ -184,6 +193,28 @@ class Env:
         torch.where(rows, state, self.state, out=self.state)
         self.observation = torch.where(rows, observation, self.observation)
         self.sensors: Sensors = {name: new.where(rows, sensors[name]) for name, new in self.sensors.items()}
+
+    def moment(self) -> Moment:
+        """All that makes each world what it is: its state, its buffers, and which physics it has."""
+        parts = {name: getattr(self.sim, name) for name in ("qpos", "qvel", "contacts")}
+        parts |= {f"buffer {name}": self._buffers[name] for name in sorted(self._worlds_buffers)}
+        return {name: value.clone() for name, value in (parts | {"physics": self._physics}).items()}
+
+    def return_to(self, moment: Moment) -> None:
+        """Make each world the same row of `moment`, which may have come from any world of this task and seed."""
+        moment = {name: value.to(self.device) for name, value in moment.items()}
+        self._physics = moment["physics"]
+        if not (wanted := self.variation.of_worlds(self._physics.tolist())).same_as(self._simulated):
+            self.sim, self._simulated = self._simulate(wanted), wanted
+        self.sim.place(torch.ones_like(self.terminated), moment["qpos"], moment["qvel"])
+        self.sim.contacts.copy_(moment["contacts"])
+        for name in self._worlds_buffers:
+            self._buffers[name].zero_()
+        for name, value in moment.items():
+            if name.startswith("buffer "):
+                self.buffer(name.removeprefix("buffer "), *value.shape[1:]).copy_(value)
+        self.truth = Truth(self)
+        self.observation = self._observe()[0]
 
     def _restart(self, mask: Tensor) -> None:
         self.start = Start(self._standing.repeat(self.num_envs, 1), torch.zeros_like(self.sim.qvel), {})

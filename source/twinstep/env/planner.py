@@ -1,6 +1,7 @@
 """Plays a program of skills in all worlds at once, each with a variant of its own."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
@@ -26,6 +27,8 @@ class Move(NamedTuple):
     pose: Tensor
     """Where the arm should go: see `twinstep.robot.arm`."""
     done: Tensor
+    ready: Tensor | None = None
+    """Whether the state suits this skill, however it came about. Always, if not given."""
 
 
 Skill = Callable[[Env, Variant], Move]
@@ -42,22 +45,41 @@ class Planner:
 
     def targets(self, detour: Tensor | None = None) -> Tensor:
         """Joint targets for this tick. `detour` is added to the pose that the skill wants."""
-        env, arm, angles = self._env, self._env.scene.arm, self._env.truth.joint_pos
-        poses, done = map(
-            torch.stack, zip(*(skill(env, self._variant) for skill in self._program), strict=True)
-        )
+        env = self._env
+        moves = [skill(env, self._variant) for skill in self._program]
+        poses, done = torch.stack([move.pose for move in moves]), torch.stack([move.done for move in moves])
         going = env.episode_steps > 0
         self._stage, self._age = self._stage * going, self._age * going + 1
         onward = done[self._stage, self._worlds] | (self._age * env.dt > _PATIENCE_SECONDS)
         self._stage = (self._stage + onward).clamp(max=len(self._program) - 1)
         self._age *= ~onward
-        pose, wanted = arm.pose(angles), poses[self._stage, self._worlds]
-        wanted = wanted if detour is None else wanted + detour
-        gap = wanted - pose
-        stride = 0.15 * (1 + 0.3 * self._variant.speed[:, None]) * env.dt
-        length = torch.hypot(gap[:, :1] * pose[:, 1:2], gap[:, 1:2])
-        level = gap[:, :2] * (stride / length.clamp(min=1e-6)).clamp(max=1)
-        rise, turn = gap[:, 2:3].clamp(-0.7 * stride, stride), gap[:, 3:5].clamp(-env.dt, env.dt)
-        step = torch.cat([level, rise, turn, gap[:, 5:]], 1)
-        controller = env.controller
-        return arm.joints(pose + step, angles).clamp(controller.lowest, controller.highest)
+        wanted = poses[self._stage, self._worlds]
+        return _towards(env, wanted if detour is None else wanted + detour, self._variant)
+
+
+@dataclass(frozen=True)
+class Reflexes:
+    """A planner without memory, which can take over anywhere: it plays the last skill that is ready."""
+
+    program: Sequence[Skill]
+
+    def __call__(self, env: Env) -> Tensor:
+        plain = Variant(*torch.zeros(len(Variant._fields), env.num_envs, device=env.device))
+        first, *later = (skill(env, plain) for skill in self.program)
+        wanted = first.pose
+        for move in later:
+            wanted = move.pose if move.ready is None else move.pose.where(move.ready[:, None], wanted)
+        return _towards(env, wanted, plain)
+
+
+def _towards(env: Env, wanted: Tensor, variant: Variant) -> Tensor:
+    """The joint targets of one tick's stride."""
+    arm, angles, controller = env.scene.arm, env.truth.joint_pos, env.controller
+    pose = arm.pose(angles)
+    gap = wanted - pose
+    stride = 0.15 * (1 + 0.3 * variant.speed[:, None]) * env.dt
+    length = torch.hypot(gap[:, :1] * pose[:, 1:2], gap[:, 1:2])
+    level = gap[:, :2] * (stride / length.clamp(min=1e-6)).clamp(max=1)
+    rise, turn = gap[:, 2:3].clamp(-0.7 * stride, stride), gap[:, 3:5].clamp(-env.dt, env.dt)
+    step = torch.cat([level, rise, turn, gap[:, 5:]], 1)
+    return arm.joints(pose + step, angles).clamp(controller.lowest, controller.highest)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from torch import Tensor
 
+from twinstep.env.grading import Grader
 from twinstep.errors import require, unknown
 from twinstep.mirror import Mirror
 from twinstep.motion import Motion
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
     from twinstep.env.planner import Skill
 
 Sensors = dict[str, Tensor]
+StatePolicy = Callable[["Env"], Tensor]
+"""From the true state to this tick's joint targets, in all worlds."""
 
 
 class Signal(NamedTuple):
@@ -112,6 +115,14 @@ class Event:
         return {}
 
 
+class Screen(Event):
+    """Watches for a way of succeeding that does not count. Its hooks run only where episodes are judged."""
+
+    def caught(self, env: Env) -> Tensor:
+        """The worlds that cheated in the step just taken."""
+        raise NotImplementedError
+
+
 @dataclass(frozen=True)
 class Vision:
     """What a task adds for policies that see through the robot's cameras and read an instruction."""
@@ -123,6 +134,8 @@ class Vision:
     """Worlds × points × 3: what a pretrained image encoder learns to find."""
     labels: Callable[[Env], Tensor]
     """Worlds × size, each about ±1: what it learns to report."""
+    teachers: dict[str, StatePolicy] = field(default_factory=dict)
+    """By the names that `twinstep vla distill` takes. They must cope with any state, and keep no memory."""
 
 
 @dataclass(frozen=True)
@@ -148,6 +161,9 @@ class Task:
     tuning: dict[str, dict[str, Any]] = field(default_factory=dict)
     """Learner settings that suit this task, under "fastsac", or "fastsac/small" for one size alone."""
     vision: Vision | None = None
+    screens: dict[str, Screen] = field(default_factory=dict)
+    rubric: Grader | None = None
+    """How graded GRPO ranks successes. `Rubric()` if not given."""
 
     def __post_init__(self) -> None:
         steps = self.control_dt / self.physics.time_step

@@ -10,6 +10,7 @@ import io
 import multiprocessing
 import pickle
 import signal
+import subprocess
 import sys
 import traceback
 import warnings
@@ -29,6 +30,10 @@ T = TypeVar("T")
 def can_fork() -> bool:
     """Only a fork can hand over a task made of closures. Linux alone forks safely, and no worker of a Pool may."""
     return sys.platform == "linux" and not multiprocessing.current_process().daemon
+
+
+def can_spawn() -> bool:
+    return sys.platform != "win32"  # it cannot hand a pipe down by its descriptor
 
 
 class CollectorError(TwinstepError):
@@ -71,12 +76,8 @@ class ProcessCollector(Collector):
     """A forked process builds the environment. A pipe is all that the two share."""
 
     def __init__(self, build: Callable[[], Any]) -> None:
-        context = multiprocessing.get_context("fork")
-        self._pipe, far_end = context.Pipe()
-        self._process = context.Process(target=_serve, args=(build, far_end, self._pipe), daemon=True)
-        # Python warns of forking beside threads. The child uses none of their locks, as a DataLoader's.
-        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-            self._process.start()
+        self._pipe, far_end = multiprocessing.Pipe()
+        self._process = self._start(build, far_end)
         far_end.close()
         self._owed = True
         try:
@@ -84,6 +85,14 @@ class ProcessCollector(Collector):
         except BaseException:
             self.close()
             raise
+
+    def _start(self, build: Callable[[], Any], far_end: Connection) -> Any:
+        context = multiprocessing.get_context("fork")
+        process = context.Process(target=_serve_after_fork, args=(build, far_end, self._pipe), daemon=True)
+        # Python warns of forking beside threads. The child uses none of their locks, as a DataLoader's.
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            process.start()
+        return process
 
     def submit(self, job: Callable[..., T], *arguments: Any) -> Callable[[], T]:
         if self._owed:  # the learner failed before it took the last result
@@ -113,8 +122,46 @@ class ProcessCollector(Collector):
         self._pipe.close()
 
 
-def _serve(build: Callable[[], Any], pipe: Connection, parents_end: Connection) -> None:
+class FreshProcessCollector(ProcessCollector):
+    """A new interpreter, for worlds that a fork would break. `build` must pickle.
+
+    multiprocessing's own way of starting one would run the user's script again.
+    """
+
+    def _start(self, build: Callable[[], Any], far_end: Connection) -> Any:
+        code = f"import sys; sys.path[:] = sys.argv[2:]; import {__name__} as c; c._serve_afresh(int(sys.argv[1]))"
+        command = [sys.executable, "-c", code, str(far_end.fileno()), *sys.path]
+        # In a session of its own, Ctrl-C does not reach it while it starts.
+        child = _Child(command, stdin=subprocess.DEVNULL, pass_fds=[far_end.fileno()], start_new_session=True)
+        far_end.close()
+        with contextlib.suppress(OSError):
+            self._pipe.send_bytes(_packed(build))
+        return child
+
+
+class _Child(subprocess.Popen[bytes]):
+    """With the names that multiprocessing uses."""
+
+    @property
+    def exitcode(self) -> int | None:
+        return self.returncode
+
+    def join(self, seconds: float | None = None) -> None:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self.wait(seconds)
+
+
+def _serve_afresh(descriptor: int) -> None:
+    pipe = Connection(descriptor)
+    _serve(lambda: pickle.loads(pipe.recv_bytes())(), pipe)
+
+
+def _serve_after_fork(build: Callable[[], Any], pipe: Connection, parents_end: Connection) -> None:
     parents_end.close()  # so that the pipe ends when the parent does, however it dies
+    _serve(build, pipe)
+
+
+def _serve(build: Callable[[], Any], pipe: Connection) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):  # these reach the whole group, and the parent must save
         signal.signal(number, signal.SIG_IGN)
     torch.set_num_threads(1)  # OpenMP's threads do not survive a fork

@@ -28,7 +28,7 @@ from twinstep.run.worlds import collector_kind, start_worlds
 
 LOG_SECONDS = 2.0
 SHARE_CURRICULA_EVERY = 4
-_COUNTS = ("non_finite_worlds", "overflow/")
+_COUNTS = ("non_finite_worlds", "overflow/", "screened/")
 _ALARMS = {
     "non_finite_worlds": "A world's state or reward turned non-finite. It was reset, and its step left out.",
     "overflow/": "The simulator ran out of room and dropped contacts.",

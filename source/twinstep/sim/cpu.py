@@ -1,11 +1,14 @@
 """The `cpu` backend: MuJoCo's own engine on a thread pool."""
 
+import contextlib
 import copy
+from collections.abc import Iterator
 
 import mujoco
 import numpy as np
 import torch
 from mujoco.batch import Batch, SimulationError
+from numpy.typing import NDArray
 from torch import Tensor
 
 from twinstep.sim.scene import Scene
@@ -36,10 +39,20 @@ class CpuSimulator(TensorState):
         tensors = (torch.from_numpy(single) for _, single in self._copies)
         self.qpos, self.qvel, self.body_pos, self.body_quat, self.contacts = tensors
         self._overflows = dict.fromkeys(_OVERFLOWS, 0)
+        self._awake: NDArray[np.intp] | None = None
+
+    @contextlib.contextmanager
+    def only(self, mask: Tensor) -> Iterator[None]:
+        self._awake = np.flatnonzero(mask.numpy())
+        try:
+            yield
+        finally:
+            self._awake = None
 
     def step(self, targets: Tensor) -> Tensor:
+        control = targets.numpy() if self._awake is None else targets.numpy()[self._awake]
         try:
-            self.batch.rollout(targets.shape[1], targets.numpy(), record=())
+            self.batch.rollout(targets.shape[1], control, record=(), ids=self._awake)
         except SimulationError as error:
             self.batch.qvel[error.ids] = np.nan
         with np.errstate(over="ignore", invalid="ignore"):

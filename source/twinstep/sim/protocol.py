@@ -1,5 +1,6 @@
 """What the step loop needs from a physics backend."""
 
+from contextlib import AbstractContextManager
 from typing import Protocol
 
 import torch
@@ -25,7 +26,7 @@ class Simulator(Protocol):
     contacts: Tensor
     """Above zero for each of the scene's fragile bodies that touched the ground in the last physics step.
 
-    An arm's two fingers come first, and feel props too.
+    An arm's two fingers come first, and feel props too. Its gauges, if it has any, come last.
     """
 
     def step(self, targets: Tensor) -> Tensor:
@@ -33,6 +34,9 @@ class Simulator(Protocol):
 
         Returns a mask of the worlds that blew up. They hold garbage until they are placed again.
         """
+
+    def only(self, mask: Tensor) -> AbstractContextManager[None]:
+        """Meanwhile only the masked worlds matter, and `step` may leave the others as they are."""
 
     def place(self, mask: Tensor, qpos: Tensor, qvel: Tensor) -> None:
         """Restart the masked worlds from these states, and leave the others exactly as they are."""

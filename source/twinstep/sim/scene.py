@@ -9,6 +9,7 @@ import numpy as np
 from twinstep.errors import require
 from twinstep.robot import Robot
 from twinstep.robot.arm import Arm
+from twinstep.sim.gauges import add_gauges
 from twinstep.sim.props import Prop, furnish
 from twinstep.sim.terrain import Terrain
 
@@ -29,6 +30,8 @@ class Physics:
     """Bodies that collide with the ground as the feet do, and whose contacts are sensed."""
     props: tuple[Prop, ...] = ()
     """What lies on an arm's table."""
+    gauged: bool = False
+    """Whether an arm's contact forces and depths are sensed too: see `twinstep.sim.gauges`."""
 
     def __post_init__(self) -> None:
         require(1e-4 <= self.time_step <= 0.05, "time_step must lie between 0.0001 and 0.05 s.")
@@ -147,6 +150,8 @@ class Scene:
         for body in dict.fromkeys((*fingers, *self.physics.fragile)):
             sensor = spec.add_sensor(type=mujoco.mjtSensor.mjSENS_CONTACT, intprm=[_FOUND, 0, 1])
             sensor.objtype, sensor.objname = mujoco.mjtObj.mjOBJ_BODY, body
+        if self.physics.gauged:
+            add_gauges(spec, fingers, [prop.name for prop in self.physics.props if prop.mass])
 
 
 def _weld(spec: mujoco.MjSpec, name: str, angle: float) -> None:

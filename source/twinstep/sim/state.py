@@ -1,5 +1,7 @@
 """Saving and restoring, for a backend whose whole state is a set of tensors."""
 
+import contextlib
+
 from torch import Tensor
 
 OUTPUTS = ("qpos", "qvel", "body_pos", "body_quat", "contacts")
@@ -8,6 +10,9 @@ ABSURD = 1e6
 
 class TensorState:
     """The protocol's outputs are always saved. A backend names whatever else its next step reads."""
+
+    def only(self, mask: Tensor) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext()
 
     def _hidden_state(self) -> dict[str, Tensor]:
         return {}

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import mujoco
 import numpy as np
@@ -40,6 +40,15 @@ class Variation:
     @property
     def num_worlds(self) -> int:
         return len(self.friction)
+
+    def of_worlds(self, worlds: list[int]) -> "Variation":
+        return replace(self, **{name: values[worlds] for name, values in self._arrays().items()})
+
+    def same_as(self, other: "Variation") -> bool:
+        return all(np.array_equal(values, getattr(other, name)) for name, values in self._arrays().items())
+
+    def _arrays(self) -> dict[str, Array]:
+        return {name: values for name, values in vars(self).items() if isinstance(values, np.ndarray)}
 
     def require_masses(self, scene: Scene) -> None:
         weightless = (self.body_mass <= 0) & (scene.model.body_mass > 0)

@@ -10,6 +10,8 @@ import numpy as np
 _MAX_POINTS = 300
 _SECTIONS = {
     "": "Learning curves",
+    "task": "By task",
+    "screened": "Rollouts that a screen scored zero",
     "reward": "Reward terms, per second",
     "ended": "Share of episodes that ended early",
     "overflow": "Worlds that lost contacts",

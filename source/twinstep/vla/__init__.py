@@ -1,4 +1,4 @@
-"""Flow policies that see and read: demonstrations, imitation, RL, evaluation and serving."""
+"""Flow policies that see and read: demonstrations, imitation, RL, distillation, evaluation and serving."""
 
 from twinstep_deploy.errors import missing_extra
 
@@ -7,13 +7,14 @@ try:
     from twinstep.vla.demos import record_demonstrations
     from twinstep.vla.evaluation import evaluate
     from twinstep.vla.policies import export_policy, load_policy
-    from twinstep.vla.training import imitate, pretrain, reinforce, resume
+    from twinstep.vla.training import distill, imitate, pretrain, reinforce, resume
     from twinstep_deploy.arm.server import open_policy_server
 except ModuleNotFoundError as error:
     raise missing_extra("vla", error) from error
 
 __all__ = [
     "Dataset",
+    "distill",
     "evaluate",
     "export_policy",
     "imitate",

@@ -1,6 +1,6 @@
 """Everything that decides a run of `twinstep vla`, stored as its config.json."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -14,11 +14,12 @@ from twinstep.robot.files import robot_from_record
 from twinstep.run.config import UNREGISTERED, require_sound
 from twinstep.run.evaluation import at_rate
 from twinstep.run.folder import RunFolder, is_vla_config
+from twinstep.vla.mixture import quotas
 from twinstep.vla.model import FlowPolicy, ModelSettings
 from twinstep_deploy.arm.policy import Chunking
 
 FORMAT = 1
-Stage = Literal["pretrain", "sft", "rl"]
+Stage = Literal["pretrain", "sft", "rl", "distill"]
 T = TypeVar("T")
 
 
@@ -26,6 +27,7 @@ T = TypeVar("T")
 class VlaConfig:
     stage: Stage
     task: str
+    """Or several: see `twinstep.vla.mixture`."""
     robot: dict[str, Any]
     control_dt: float
     model: ModelSettings
@@ -44,6 +46,9 @@ class VlaConfig:
     """The data set that is imitated."""
     data_cameras: tuple[str, ...] = ()
     """Its name for each of the policy's cameras."""
+    algo: Literal["ppo", "grpo"] = "ppo"
+    teachers: dict[str, str] = field(default_factory=dict)
+    """By task."""
     checkpoint_seconds: float = 30.0
     kept_checkpoints: int = 3
     kind: str = "vla"
@@ -60,14 +65,27 @@ class VlaConfig:
         with seeded_initialisation(self.seed):
             return FlowPolicy(self.model, self.chunking, robot_from_record(self.robot), self.control_dt)
 
-    def rebuild_task(self, given: str | None = None) -> Task:
-        """One from a Python file has to be given again: opening a run never runs code."""
-        registered = self.task != UNREGISTERED and not is_file(self.task)
+    def rebuild_tasks(self, given: str | None = None) -> dict[str, Task]:
+        """By name. One from a Python file has to be given again: opening a run never runs code."""
+        own, robot, tasks = quotas(self.task), robot_from_record(self.robot), {}
+        registered = all(name != UNREGISTERED and not is_file(name) for name in own)
         require(given or registered, "This run has no registered task. Name one, or its file, with --task.")
-        task = load_task(given or self.task, robot_from_record(self.robot))
-        if Path(given or self.task).name == self.task:  # another task keeps its own settings
-            task = self.stored(task, "task.")
-        return at_rate(task, self.control_dt, task.physics.time_step)
+        for source in quotas(given or self.task):
+            name, task = Path(source).name, load_task(source, robot)
+            if name in own:  # another task keeps its own settings
+                task = self.stored(task, task_prefix(name, len(own)))
+            tasks[name] = at_rate(task, self.control_dt, task.physics.time_step)
+        return tasks
+
+    def rebuild_task(self, given: str | None = None) -> Task:
+        first, *others = self.rebuild_tasks(given).values()
+        require(not others, f"This needs one task of {given or self.task}. Choose it with --task.")
+        return first
+
+
+def task_prefix(name: str, count: int) -> str:
+    """Of a task's settings, in a run of so many tasks."""
+    return "task." if count == 1 else f"task.{name}."
 
 
 def read_config(run: Path) -> VlaConfig:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from twinstep.env.environment import Env
 from twinstep.env.planner import Planner, Variant
-from twinstep.env.registry import is_file, load_task
+from twinstep.env.registry import load_task
 from twinstep.env.task import Task
 from twinstep.env.terms.arrangement import look
 from twinstep.errors import require
@@ -19,6 +19,7 @@ from twinstep.settings import override
 from twinstep.sim.cameras import Look, camera_names, make_cameras
 from twinstep.vla.dataset.layout import Episode
 from twinstep.vla.dataset.writer import write_dataset
+from twinstep.vla.mixture import require_alike, share_out, stored_name
 from twinstep.vla.worlds import vision
 
 MAX_EPISODES, _MAX_WORLDS, _TRIES = 100_000, 256, 4
@@ -44,15 +45,19 @@ def record_demonstrations(
     seed: int = 0,
     settings: Mapping[str, object] | None = None,
 ) -> Recorded:
-    """Write the planner's successes as a LeRobotDataset, in a new folder."""
+    """Write the planner's successes as a LeRobotDataset, in a new folder. Several tasks share the episodes."""
     require(1 <= episodes <= MAX_EPISODES, f"--episodes must lie between 1 and {MAX_EPISODES:,}.")
     require(0 <= seed < 2**63, "--seed must be a whole number from 0 up.")
-    built, result = override(load_task(task), settings or {}, "task."), Recorded(Path(out))
-    vision(built)
-    found = _demonstrations(built, episodes, image_size, derive_seed(seed, "demonstrations"), result)
+    counts, result = share_out(task, episodes, 1, "--episodes"), Recorded(Path(out))
+    tasks = {name: override(load_task(name), settings or {}, "task.") for name in counts}
+    first, seed = require_alike(tasks), derive_seed(seed, "demonstrations")
+    found = (
+        episode
+        for index, (name, built) in enumerate(tasks.items())
+        for episode in _demonstrations(built, counts[name], image_size, seed + index, result)
+    )
     with torch_threads(1):
-        name = Path(task).name if is_file(task) else task
-        write_dataset(result.folder, found, built.robot, built.control_dt, name)
+        write_dataset(result.folder, found, first.robot, first.control_dt, stored_name(task))
     return result
 
 
@@ -60,6 +65,7 @@ def _demonstrations(task: Task, count: int, size: int, seed: int, tally: Recorde
     env = Env(task, min(count, _MAX_WORLDS), sim="cpu", seed=seed)
     names, random = camera_names(task.robot), Random(seed, env.device)
     cameras = make_cameras("cpu", env.scene, names, size, env.num_envs, env.device)
+    count += tally.episodes
     while tally.episodes < count:
         env.reset(torch.ones(env.num_envs, dtype=torch.bool))
         looks, sentences = [part.clone() for part in look(env)], env.buffer("instruction").long()

@@ -1,5 +1,6 @@
 """Counts a policy's successes on tables that training has not seen, and films some."""
 
+import dataclasses
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -7,8 +8,10 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from twinstep.env.exams import TabletopExam
+from twinstep.env.registry import is_file
 from twinstep.env.task import Task
 from twinstep.errors import require
 from twinstep.learn.acceleration import torch_threads
@@ -16,7 +19,9 @@ from twinstep.run.evaluation import MAX_EPISODES, realistic, unseen_worlds
 from twinstep.run.policies import policy_task
 from twinstep.settings import override
 from twinstep.vla.grid import VideoGrid
+from twinstep.vla.mixture import quotas
 from twinstep.vla.policies import TorchPolicy, load_policy
+from twinstep.vla.referee import Outcome, play, refereed
 from twinstep.vla.worlds import Worlds
 from twinstep_deploy.arm.policy import ChunkPolicyFile
 
@@ -28,13 +33,20 @@ class Score:
     success_rate: float
     interval: tuple[float, float]
     """Wilson's, at 95%."""
+    screened: int = 0
+    """Episodes that a screen scored zero. They are not among the successes."""
+    duration: float | None = None
+    """The mean seconds of a success."""
+    duration_margin: float | None = None
+    """Either side of that, at 95%."""
 
 
 @dataclass(frozen=True)
 class Evaluation:
     splits: dict[str, Score]
+    """With several tasks, each is named `TASK/SPLIT`."""
     passed: bool
-    """Whether the first split reaches the exam's least success rate."""
+    """Whether each task's first split reaches the exam's least success rate."""
 
 
 def score(successes: int, episodes: int) -> Score:
@@ -59,21 +71,43 @@ def evaluate(
     """With the deterministic sampler, at a fine time step. `video` gets the first split's first episodes."""
     require(1 <= episodes <= MAX_EPISODES, f"--episodes must lie between 1 and {MAX_EPISODES:,}.")
     loaded = policy if isinstance(policy, TorchPolicy) else load_policy(policy)
-    built = loaded.config.rebuild_task(task) if isinstance(loaded, TorchPolicy) else policy_task(loaded, task)
-    built = realistic(built, loaded.meta["control_dt"])
-    exam = override(
-        built.exam if isinstance(built.exam, TabletopExam) else TabletopExam(), settings or {}, "exam."
-    )
-    splits = {name: exam.on_split(built, name) for name in exam.splits.split(",")}
-    scores: dict[str, Score] = {}
-    with torch_threads(1):
-        for name, examined in splits.items():
+    tasks, scores, verdicts = _tasks(loaded, task), dict[str, Score](), []
+    for name, built in tasks.items():
+        built = realistic(built, loaded.meta["control_dt"])
+        exam = override(
+            built.exam if isinstance(built.exam, TabletopExam) else TabletopExam(), settings or {}, "exam."
+        )
+        splits = {split: exam.on_split(built, split) for split in exam.splits.split(",")}
+        for index, (split, examined) in enumerate(splits.items()):
             film = Path(video) if video and not scores else None
-            scores[name] = score(_successes(loaded, examined, exam, sim, seed, episodes, film), episodes)
-    return Evaluation(scores, next(iter(scores.values())).success_rate >= exam.min_success_rate)
+            with torch_threads(1):
+                found = judged(_play(loaded, examined, exam, sim, seed, episodes, film))
+            scores[f"{name}/{split}" if len(tasks) > 1 else split] = found
+            verdicts.append(index > 0 or found.success_rate >= exam.min_success_rate)
+    return Evaluation(scores, all(verdicts))
 
 
-def _successes(
+def judged(outcome: Outcome) -> Score:
+    seconds = outcome.seconds[outcome.passed].double()
+    return dataclasses.replace(
+        score(len(seconds), len(outcome.passed)),
+        screened=int(torch.stack(list(outcome.caught.values())).any(0).sum()),
+        duration=float(seconds.mean()) if len(seconds) else None,
+        duration_margin=1.96 * float(seconds.std()) / len(seconds) ** 0.5 if len(seconds) > 1 else None,
+    )
+
+
+def _tasks(policy: TorchPolicy | ChunkPolicyFile, given: str | None) -> dict[str, Task]:
+    if isinstance(policy, TorchPolicy):
+        return policy.config.rebuild_tasks(given)
+    names = quotas(given or policy.meta["task"])
+    # A file may not name code to run, and policy_task refuses a task that it has not been given.
+    trusted = given or (len(names) > 1 and not any(map(is_file, names)))
+    require(trusted or len(names) == 1, "This policy's tasks are not all registered. Name them with --task.")
+    return {Path(name).name: policy_task(policy, name if trusted else None) for name in names}
+
+
+def _play(
     policy: TorchPolicy | ChunkPolicyFile,
     task: Task,
     exam: TabletopExam,
@@ -81,24 +115,21 @@ def _successes(
     seed: int,
     episodes: int,
     video: Path | None,
-) -> int:
+) -> Outcome:
     chunking, random = policy.chunking, np.random.default_rng(seed)
-    worlds = Worlds(unseen_worlds(task, episodes, sim, seed), sim, chunking.cameras, chunking.image_size)
-    env, grid = worlds.env, VideoGrid(worlds, video) if video else None
-    running, succeeded = np.ones(episodes, bool), np.zeros(episodes, bool)
-    while running.any():
-        images = worlds.views().images.cpu().numpy() * (not exam.blank)
-        angles = worlds.joint_pos.cpu().numpy()
-        sentences = [text for text, going in zip(worlds.instructions(), running, strict=True) if going]
+    env = unseen_worlds(refereed(task, sim), episodes, sim, seed)
+    worlds = Worlds(env, sim, chunking.cameras, chunking.image_size)
+    grid = VideoGrid(worlds, video) if video else None
+
+    def act(rows: Tensor) -> Tensor:
+        images, angles = (
+            worlds.views(rows).images.cpu().numpy() * (not exam.blank),
+            worlds.joint_pos[rows].cpu().numpy(),
+        )
         noise = random.standard_normal((episodes, chunking.length, angles.shape[1]), np.float32)
-        targets = angles[:, None].repeat(chunking.length, 1)
-        targets[running] = policy(images[running], angles[running], sentences, noise[running])
-        for target in torch.from_numpy(targets).to(env.device).unbind(1):
-            if grid:
-                grid.note(running)
-            step = env.step_targets(target)
-            succeeded |= running & env.endings["success"].cpu().numpy()
-            running &= ~(step.terminated | step.truncated).cpu().numpy()
+        return torch.from_numpy(policy(images, angles, worlds.instructions(rows), noise[rows.tolist()]))
+
+    outcome = play(env, act, on_tick=(lambda playing: grid.note(playing.cpu().numpy())) if grid else None)
     if grid:
-        grid.write(succeeded)
-    return int(succeeded.sum())
+        grid.write(outcome.passed.cpu().numpy())
+    return outcome

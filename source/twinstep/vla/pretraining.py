@@ -13,6 +13,7 @@ from twinstep.learn.collector import Collector
 from twinstep.learn.optimiser import Optimiser
 from twinstep.vla.backbone import SmallBackbone
 from twinstep.vla.learner import FlowLearner
+from twinstep.vla.mixture import Mixture
 from twinstep.vla.model import FlowPolicy
 from twinstep.vla.ring import Ring
 from twinstep.vla.worlds import Worlds
@@ -55,30 +56,36 @@ class Pretraining(FlowLearner):
         self.optimiser = self.parts["optimiser"] = Optimiser(
             self.backbone.parameters(), settings.rate, max_norm=1.0
         )
-        self._planner: Planner | None = None
+        self._planners: dict[int, Planner] = {}
 
     def iterate(self, collector: Collector) -> None:
-        settings, worlds = self.settings, collector.env
-        self._collect(worlds)
+        settings, env = self.settings, collector.env
+        tables = list(env.tables.values()) if isinstance(env, Mixture) else [env]
+        if not self.steps:
+            sentences = [sentence for worlds in tables for sentence in worlds.instructions()]
+            self.backbone.usual_instruction.copy_(team.average(self.backbone.read(sentences).mean(0)))
+        for index, worlds in enumerate(tables):
+            self._collect(worlds, index)
         self.lower_rate(self.optimiser, settings.rate, 0.01)
         for _ in range(settings.updates):
             self.optimiser.step(self._loss(*self._frames.sample(settings.batch_size, self.random)))
-        self.steps += worlds.num_envs * team.size()
+        self.steps += sum(worlds.num_envs for worlds in tables) * team.size()
 
     @torch.no_grad()
-    def _collect(self, worlds: Worlds) -> None:
+    def _collect(self, worlds: Worlds, index: int) -> None:
         env, vision = worlds.env, worlds.vision
-        if self._planner is None:
+        if index not in self._planners:
             variants = env.random.around_zero(env.num_envs, len(Variant._fields), reach=0.6)
-            self._planner = Planner(env, vision.demonstrator, variants)
+            self._planners[index] = Planner(env, vision.demonstrator, variants)
         views, instruction = worlds.views(), self.backbone.read(worlds.instructions())
-        if not self.steps:
-            self.backbone.usual_instruction.copy_(team.average(instruction.mean(0)))
+        # In a mixture, the features after the task's own labels say which task is meant.
+        labels = vision.labels(env)
+        meant = torch.arange(self.backbone.size - labels.shape[1], device=env.device) == index
         row = (
             views.images,
             instruction,
             worlds.joint_pos,
-            vision.labels(env),
+            torch.cat([labels, meant.expand(env.num_envs, -1)], 1),
             views.project(vision.landmarks(env)),
         )
         self._frames.add(*(part.to(self.device) for part in row))
@@ -86,7 +93,7 @@ class Pretraining(FlowLearner):
         fresh = random.normal(*detour.shape) * env.constant(_DETOUR) * random.uniform(env.num_envs, 1) ** 3
         detour.copy_(fresh.where(random.uniform(env.num_envs, 1) < 0.4, detour))
         for _ in range(_TICKS_BETWEEN_FRAMES):
-            env.step_targets(self._planner.targets(detour))
+            env.step_targets(self._planners[index].targets(detour))
 
     def _loss(
         self, images: Tensor, instruction: Tensor, angles: Tensor, labels: Tensor, places: Tensor

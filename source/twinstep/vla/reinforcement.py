@@ -23,13 +23,28 @@ SAMPLERS = ("flow-sde", "flow-noise")
 
 
 @dataclass(frozen=True)
-class FlowPpoSettings:
+class SamplerSettings:
     sampler: str = "flow-sde"
     noise_level: float = 1.0
     """Flow-SDE's."""
     noise_bounds: Range = (0.12, 0.24)
     """Of Flow-Noise's deviation."""
     entropy_weight: float = 0.005
+
+    def __post_init__(self) -> None:
+        require_positive(self, "noise_level", "noise_bounds")
+        if self.sampler not in SAMPLERS:
+            raise unknown("sampler", self.sampler, SAMPLERS)
+
+    def new_sampler(self, policy: FlowPolicy) -> FlowSde | FlowNoise:
+        steps, features = policy.settings.denoising_steps, policy.settings.widths[-1]
+        if self.sampler == "flow-sde":
+            return FlowSde(steps, self.noise_level)
+        return FlowNoise(steps, self.noise_bounds, features, policy.action_size)
+
+
+@dataclass(frozen=True)
+class FlowPpoSettings(SamplerSettings):
     horizon: int = 16
     """Chunks of all worlds between updates."""
     epochs: int = 4
@@ -43,14 +58,15 @@ class FlowPpoSettings:
     critic_only_iterations: int = 3
     steps: int = 120_000
     """Chunks in a default run, for each 128 worlds."""
+    counts_rollouts: bool = False
+    """Whether a step is a finished episode instead, as in GRPO."""
 
     def __post_init__(self) -> None:
-        require_positive(self, "noise_level", "noise_bounds", "horizon", "epochs", "minibatch_size", "steps")
+        super().__post_init__()
+        require_positive(self, "horizon", "epochs", "minibatch_size", "steps")
         require_positive(self, "rate", "critic_rate", "critic_widths")
         require_shares(self, "gamma", "gae_lambda", "clip")
         require(self.horizon <= 10_000, "horizon may be at most 10,000.")
-        if self.sampler not in SAMPLERS:
-            raise unknown("sampler", self.sampler, SAMPLERS)
 
 
 class Samples(NamedTuple):
@@ -64,6 +80,7 @@ class Samples(NamedTuple):
     advantage: Tensor
     value_target: Tensor
     weight: Tensor
+    ended: Tensor
 
 
 class FlowPpo(FlowLearner):
@@ -71,13 +88,9 @@ class FlowPpo(FlowLearner):
         self, settings: FlowPpoSettings, policy: FlowPolicy, state_size: int, device: torch.device, seed: int
     ) -> None:
         super().__init__(policy, device, seed)
-        self.settings, steps, widths = settings, policy.settings.denoising_steps, settings.critic_widths
+        self.settings, widths = settings, settings.critic_widths
         with seeded_initialisation(seed):
-            self.sampler = (
-                FlowSde(steps, settings.noise_level)
-                if settings.sampler == "flow-sde"
-                else FlowNoise(steps, settings.noise_bounds, policy.settings.widths[-1], policy.action_size)
-            ).to(device)
+            self.sampler = settings.new_sampler(policy).to(device)
             layers = hidden_layers(state_size, widths, layer_norm=False)
             self.critic = nn.Sequential(layers, Head(widths[-1], 1), nn.Flatten(-2)).to(device)
         self.normaliser = Normaliser(state_size).to(device)
@@ -104,6 +117,8 @@ class FlowPpo(FlowLearner):
                 if warm:
                     self.optimiser.step(self._actor_loss(batch))
         self.ticks += settings.horizon
+        if settings.counts_rollouts:
+            count = max(1, round(float(team.average(samples.ended.sum().float()))))
         self.steps += count * team.size()
 
     @torch.no_grad()
@@ -117,7 +132,14 @@ class FlowPpo(FlowLearner):
         value, next_value = self.critic(state), self.critic(self.normaliser(final))
         trace = (terminated, terminated | truncated, self.settings.gamma, self.settings.gae_lambda)
         advantage, weight = advantages(reward.where(valid, value), value, next_value, *trace), valid.float()
-        columns = (*drawn, state, standardised(advantage, weight), advantage + value, weight)
+        columns = (
+            *drawn,
+            state,
+            standardised(advantage, weight),
+            advantage + value,
+            weight,
+            terminated | truncated,
+        )
         return Samples(*(column.flatten(0, 1) for column in columns))
 
     def _play_chunk(self, worlds: Worlds) -> tuple[Tensor, ...]:

@@ -1,10 +1,10 @@
-"""Starting and resuming the three stages: pretraining the backbone, imitation and RL."""
+"""Starting and resuming the stages: pretraining the backbone, imitation, RL and distillation."""
 
 import contextlib
 import dataclasses
 import logging
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
@@ -14,8 +14,9 @@ import numpy as np
 
 from twinstep import settings as named
 from twinstep.env.environment import Env
-from twinstep.env.registry import is_file, load_task
-from twinstep.errors import require
+from twinstep.env.registry import load_task
+from twinstep.env.task import Task
+from twinstep.errors import require, unknown
 from twinstep.learn import team
 from twinstep.machine import available_cores
 from twinstep.robot import Robot, load_robot
@@ -27,8 +28,12 @@ from twinstep.run.resources import choose_devices
 from twinstep.run.training import OnProgress, fresh_path
 from twinstep.sim.cameras import camera_names
 from twinstep.vla import imitation
-from twinstep.vla.config import Stage, VlaConfig, read_config
+from twinstep.vla.config import Stage, VlaConfig, read_config, task_prefix
 from twinstep.vla.dataset.reader import Dataset
+from twinstep.vla.groups.distillation import DistillSettings
+from twinstep.vla.groups.grpo import GrpoSettings
+from twinstep.vla.groups.teachers import assign_teachers
+from twinstep.vla.mixture import quotas, require_alike, stored_name
 from twinstep.vla.model import FlowPolicy, ModelSettings
 from twinstep.vla.policies import load_run
 from twinstep.vla.pretraining import PretrainSettings
@@ -39,6 +44,7 @@ from twinstep_deploy.arm.policy import Chunking
 from twinstep_deploy.arm.units import make_units
 
 USUAL_WORLDS = 128
+_ALGORITHMS = {"ppo": FlowPpoSettings, "grpo": GrpoSettings}
 Changes = Mapping[str, object]
 log = logging.getLogger(__name__)
 
@@ -81,15 +87,18 @@ class Options:
 def pretrain(task: str, **options: Any) -> VlaResult:
     """Train the small backbone on a task's simulated labels. Give the run to `imitate` as its start."""
     given = Options(**options).allow("task.", "learner.", "model.")
-    built = given.changed(load_task(task), "task.")
-    labels = vision(built).labels(Env(built, 1, sim="cpu", threads=1)).shape[1]
+    tasks = {Path(name).name: given.changed(load_task(name), "task.") for name in quotas(task)}
+    built = require_alike(tasks)
+    sizes = {vision(each).labels(Env(each, 1, sim="cpu", threads=1)).shape[1] for each in tasks.values()}
+    require(len(sizes) == 1, "Tasks that are pretrained together must have equally many labels.")
+    labels = sizes.pop() + (len(tasks) if len(tasks) > 1 else 0)
     model = given.model(ModelSettings(features=labels))
     require(model.features == labels, "In pretraining, the task's labels decide model.features.")
     robot, learner = built.robot, given.changed(PretrainSettings(), "learner.")
     pose = tuple(motor.default for motor in robot.motors.values())
     units = make_units("rad", {name: robot.joint_range(name) for name in robot.motors})
     chunking = Chunking(camera_names(robot), model.image_size, 1, model.encoder, pose, units)
-    settings = named.flatten(built, "task.") | named.flatten(learner, "learner.")
+    settings = _flattened(tasks, learner)
     fields = {"model": model, "chunking": chunking, "control_dt": built.control_dt, "settings": settings}
     return _start(_plan("pretrain", task, robot, given, **fields), None, task, given)
 
@@ -148,28 +157,60 @@ def imitate(
 
 
 def reinforce(
-    start: str | Path, *, task: str | None = None, sampler: str = "flow-sde", **options: Any
+    start: str | Path,
+    *,
+    task: str | None = None,
+    sampler: str = "flow-sde",
+    algo: str = "ppo",
+    **options: Any,
 ) -> VlaResult:
-    """Improve the policy of an earlier run by PPO, on its own task or on another."""
-    given = Options(**options).allow("task.", "learner.")
-    parent, policy, _ = load_run(Path(start))
+    """Improve the policy of an earlier run by PPO or GRPO, on its own tasks or on others."""
+    if algo not in _ALGORITHMS:
+        raise unknown("algorithm", algo, _ALGORITHMS)
+    return _continue("rl", Path(start), task, _ALGORITHMS[algo](sampler), Options(**options), algo=algo)
+
+
+def distill(
+    start: str | Path, teachers: Sequence[str], *, task: str | None = None, **options: Any
+) -> VlaResult:
+    """Teach the policy of an earlier run what the teachers can do. `task` gives quotas.
+
+    A teacher is a run, a policy file or a shipped policy, or `TASK=NAME` for one of a task's state policies.
+    """
+    assigned = assign_teachers([teachers] if isinstance(teachers, str) else list(map(str, teachers)), task)
+    by_name = {Path(name).name: source for name, source in assigned.items()}
+    given = Options(**options)
+    return _continue(
+        "distill", Path(start), task or ",".join(assigned), DistillSettings(), given, teachers=by_name
+    )
+
+
+def _continue(
+    stage: Stage, start: Path, task: str | None, usual: Any, given: Options, **fields: Any
+) -> VlaResult:
+    given.allow("task.", "learner.")
+    parent, policy, _ = load_run(start)
     require(
         parent.stage != "pretrain",
         f"{start} has only a backbone. Give it to `twinstep vla sft --start` first.",
     )
-    built = given.changed(parent.rebuild_task(task), "task.")
-    usual = FlowPpoSettings(sampler)
-    if (
-        parent.model.backbone == "smolvlm"
-    ):  # with a thousand inputs, a step of the usual size wrecks the expert
-        usual = dataclasses.replace(usual, rate=5e-6)
-    learner = given.changed(usual, "learner.")
-    settings = named.flatten(built, "task.") | named.flatten(learner, "learner.")
-    kept = {name: getattr(parent, name) for name in ("model", "chunking", "control_dt")}
-    config = _plan(
-        "rl", task or parent.task, robot_from_record(parent.robot), given, settings=settings, **kept
-    )
+    tasks = {name: given.changed(built, "task.") for name, built in parent.rebuild_tasks(task).items()}
+    require_alike(tasks)
+    if stage == "rl" and parent.model.backbone == "smolvlm":
+        usual = dataclasses.replace(
+            usual, rate=5e-6
+        )  # with a thousand inputs, a usual step wrecks the expert
+    fields |= {name: getattr(parent, name) for name in ("model", "chunking", "control_dt")}
+    fields["settings"] = _flattened(tasks, given.changed(usual, "learner."))
+    config = _plan(stage, task or parent.task, robot_from_record(parent.robot), given, **fields)
     return _start(config, policy, task, given)
+
+
+def _flattened(tasks: dict[str, Task], learner: object) -> dict[str, Any]:
+    settings = named.flatten(learner, "learner.")
+    for name, task in tasks.items():
+        settings |= named.flatten(task, task_prefix(name, len(tasks)))
+    return settings
 
 
 def resume(
@@ -190,6 +231,7 @@ def resume(
             config = dataclasses.replace(config, steps=steps, minutes=minutes)
         config = config if threads is None else dataclasses.replace(config, threads=threads)
         trainer = VlaTrainer(config, config.new_policy(), task)
+        stack.callback(trainer.close)
         team.from_leader(lambda: stack.enter_context(folder.locked()))
         team.from_leader(folder.tidy_and_find_checkpoint)
         trainer.restore(folder)
@@ -206,7 +248,7 @@ def _plan(stage: Stage, task: str, robot: Robot, given: Options, **fields: Any) 
         steps = fields["settings"]["learner.steps"] * worlds * ranks // USUAL_WORLDS
     return VlaConfig(
         stage=stage,
-        task=Path(task).name if is_file(task) else task,
+        task=stored_name(task),
         robot=robot_to_record(robot),
         sim=sim,
         device=str(device),
@@ -223,7 +265,7 @@ def _plan(stage: Stage, task: str, robot: Robot, given: Options, **fields: Any) 
 
 def _start(config: VlaConfig, policy: FlowPolicy | None, task: str | None, given: Options) -> VlaResult:
     with team.joined(), stop_requests() as stop, contextlib.ExitStack() as stack:
-        name = f"{config.task.removesuffix('.py')}-{config.stage}"
+        name = f"{'mixed' if ',' in config.task else config.task.removesuffix('.py')}-{config.stage}"
         folder = RunFolder(Path(given.out) if given.out else team.from_leader(lambda: fresh_path(name)))
         check_folder: Callable[[], object] = folder.require_unused
         if team.was_restarted() and team.from_leader(folder.config_file.exists):
@@ -234,6 +276,7 @@ def _start(config: VlaConfig, policy: FlowPolicy | None, task: str | None, given
         if given.threads is None:
             config = dataclasses.replace(config, threads=max(1, config.threads // team.local_size()))
         trainer = VlaTrainer(config, policy or config.new_policy(), task)
+        stack.callback(trainer.close)
         team.from_leader(lambda: stack.enter_context(folder.locked()))
         team.from_leader(check_folder)  # another run may have taken it while this one was built
         return trainer.train(folder, stop, given.video, given.on_progress)

@@ -9,7 +9,9 @@ from twinstep.env.task import Task, Vision
 from twinstep.env.terms.arrangement import look
 from twinstep.errors import TwinstepError
 from twinstep.learn.protocol import Step
-from twinstep.sim.cameras import Views, make_cameras
+from twinstep.sim.cameras import Look, Views, make_cameras
+
+ALL = slice(None)
 
 
 def vision(task: Task) -> Vision:
@@ -23,15 +25,20 @@ class Worlds:
         self.env, self.vision, self.backend = env, vision(env.task), sim
         self._cameras = make_cameras(sim, env.scene, cameras, image_size, env.num_envs, env.device)
 
-    def views(self) -> Views:
-        return self._cameras.render(self.env.sim.qpos, look(self.env))
+    def views(self, rows: Tensor | slice = ALL) -> Views:
+        qpos, looks = self.env.sim.qpos, look(self.env)
+        if self.backend == "warp":  # its renderer draws every world or none
+            *drawn, focal = self._cameras.render(qpos, looks)
+            return Views._make([*(part[rows] for part in drawn), focal])
+        return self._cameras.render(qpos[rows], Look(*(part[rows] for part in looks)))
 
     @property
     def joint_pos(self) -> Tensor:
         return self.env.sensors["joint_pos"]
 
-    def instructions(self) -> list[str]:
-        return [self.vision.instructions[index] for index in self.env.buffer("instruction").long().tolist()]
+    def instructions(self, rows: Tensor | slice = ALL) -> list[str]:
+        indices = self.env.buffer("instruction")[rows].long().tolist()
+        return [self.vision.instructions[index] for index in indices]
 
     def play(self, targets: Tensor) -> Step:
         """The chunk as one step. A world whose episode ends holds the next one's first pose meanwhile."""

@@ -64,7 +64,8 @@ def _situation(env: Env) -> Situation:
         goal = torch.nn.functional.pad(places[rows, env.buffer("goal_prop").long()], (0, 1))
     pose = scene.arm.pose(env.truth.joint_pos)
     still = (motion[:, :3].norm(dim=1) < 0.02) & (motion[:, 3:].norm(dim=1) < 1.0)
-    return Situation(pose, scene.arm.point(pose), thing[:, :3], thing[:, 3:], goal, sim.contacts > 0, still)
+    touching = sim.contacts[:, :2] > 0
+    return Situation(pose, scene.arm.point(pose), thing[:, :3], thing[:, 3:], goal, touching, still)
 
 
 def current_angles(readings: Readings) -> Tensor:

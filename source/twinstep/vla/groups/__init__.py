@@ -1,0 +1,1 @@
+"""Learning from whole episodes, played in waves beside the learner: GRPO and distillation."""

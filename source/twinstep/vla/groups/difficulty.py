@@ -1,0 +1,93 @@
+"""Which starts a wave plays, and how many rollouts each gets."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from twinstep.env.moments import Moment, join, pick
+from twinstep.errors import require, require_shares
+from twinstep.randomness import Random
+
+
+class Groups(NamedTuple):
+    starts: Moment
+    sizes: Tensor
+    fresh: Tensor
+    """Whether each start was drawn without regard to its difficulty."""
+
+    def by_world(self) -> Tensor:
+        """Each world's group."""
+        return torch.arange(len(self.sizes)).repeat_interleave(self.sizes)
+
+
+def even_groups(fresh: Moment, size: int) -> Groups:
+    count = len(fresh["qpos"]) // size
+    return Groups(
+        pick(fresh, torch.arange(count)), torch.full((count,), size), torch.ones(count, dtype=torch.bool)
+    )
+
+
+@dataclass(frozen=True)
+class DifficultySettings:
+    profile_size: int = 4
+    """Rollouts that a new start gets. They train too."""
+    largest_size: int = 16
+    known_share: float = 0.75
+    """Of a wave, at most, that goes to starts which have been profiled."""
+    unsolved_share: float = 0.25
+    """Of the starts where every rollout failed, that are tried again."""
+    visits: int = 4
+    """After which a start retires, so that it is not learned by heart."""
+
+    def __post_init__(self) -> None:
+        require(
+            2 <= self.profile_size <= self.largest_size, "profile_size must lie between 2 and largest_size."
+        )
+        require_shares(self, "known_share", "unsolved_share")
+
+
+class Profile:
+    """One task's starts that are worth playing again, each with its recent wins and tries."""
+
+    def __init__(self, settings: DifficultySettings, random: Random) -> None:
+        self._settings, self._random = settings, random
+        self._known: Moment = {}
+
+    def plan(self, fresh: Moment) -> Groups:
+        settings, worlds, unit = self._settings, len(fresh["qpos"]), self._settings.profile_size
+        if not self._known:
+            return even_groups(fresh, unit)
+        wins, tries, _ = self._known["record"].T
+        rate = (wins + 0.5) / (tries + 1)
+        # About 1 / p rollouts show the rarer outcome once.
+        sizes = ((1 / torch.minimum(rate, 1 - rate) / unit).ceil().long() * unit).clamp(
+            max=settings.largest_size // unit * unit
+        )
+        order = (rate - 0.5).abs().argsort(stable=True)
+        fitting = sizes[order].cumsum(0) <= settings.known_share * worlds
+        chosen, waiting = order[fitting], order[~fitting][:worlds]
+        new = even_groups(pick(fresh, torch.arange(worlds - int(sizes[chosen].sum()))), unit)
+        starts, self._known = join([pick(self._known, chosen), new.starts]), pick(self._known, waiting)
+        return Groups(
+            starts, torch.cat([sizes[chosen], new.sizes]), torch.cat([~fitting[fitting], new.fresh])
+        )
+
+    def note(self, groups: Groups, passed: Tensor) -> None:
+        wins = torch.zeros(len(groups.sizes)).index_add(0, groups.by_world(), passed.float())
+        before = groups.starts.get("record", torch.zeros(len(wins), 3))
+        # Earlier rollouts count for half, since the policy has moved on.
+        record = before * torch.tensor([0.5, 0.5, 1]) + torch.stack(
+            [wins, groups.sizes, torch.ones_like(wins)], 1
+        )
+        lucky = self._random.uniform(len(wins)).cpu() < self._settings.unsolved_share
+        worthwhile = (wins < groups.sizes) & ((wins > 0) | lucky) & (record[:, 2] < self._settings.visits)
+        kept = pick(groups.starts | {"record": record}, worthwhile)
+        self._known = join([kept, self._known]) if self._known else kept
+
+    def state_dict(self) -> dict[str, Any]:
+        return self._known
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._known = state

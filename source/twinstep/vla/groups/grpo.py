@@ -1,0 +1,229 @@
+"""GRPO on a flow policy's denoising chain: no critic, and rollouts from one start judged against each other."""
+
+import logging
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from twinstep.env.grading import Grader, Passes
+from twinstep.env.moments import pick
+from twinstep.errors import require, require_positive, require_shares
+from twinstep.learn import team
+from twinstep.learn.base import seeded_initialisation
+from twinstep.learn.collector import Collector
+from twinstep.learn.optimiser import Optimiser
+from twinstep.vla.flow import Chain, FlowNoise, FlowSde
+from twinstep.vla.groups import advantages
+from twinstep.vla.groups.arena import Arena
+from twinstep.vla.groups.difficulty import DifficultySettings, Groups, Profile, even_groups
+from twinstep.vla.learner import FlowLearner
+from twinstep.vla.model import FlowPolicy
+from twinstep.vla.referee import Outcome, play
+from twinstep.vla.reinforcement import SamplerSettings
+
+_MOST_CORRECTION = 5.0  # a chunk that has become this much likelier since it was drawn is left out
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class GrpoSettings(SamplerSettings):
+    group_size: int = 8
+    graded: bool = False
+    all_pass_weight: float = 1.0
+    """Of a graded group in which all pass."""
+    by_difficulty: bool = False
+    difficulty: DifficultySettings = field(default_factory=DifficultySettings)
+    max_staleness: int = 1
+    """Updates that may lie between drawing a chunk and learning from it. 0 collects and learns by turns."""
+    epochs: int = 4
+    minibatches: int = 2
+    clip: float = 0.2
+    rate: float = 2e-4
+    length_power: float = 1.0
+    steps: int = 10_240
+    """Rollouts in a default run, for each 128 worlds."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_positive(self, "epochs", "minibatches", "rate", "steps")
+        require_shares(self, "clip", "all_pass_weight")
+        require(2 <= self.group_size <= 1024, "group_size must lie between 2 and 1,024.")
+        require(0 <= self.max_staleness <= 16, "max_staleness must lie between 0 and 16.")
+
+    @property
+    def smallest_group(self) -> int:
+        return self.difficulty.profile_size if self.by_difficulty else self.group_size
+
+
+class Drawn(NamedTuple):
+    """Chunks, as the collector drew them."""
+
+    world: Tensor
+    context: Tensor
+    points: Tensor
+    stochastic_step: Tensor
+    behaviour: Tensor
+    """The chain's log-probability under the policy that drew it."""
+
+
+class Grpo(FlowLearner):
+    """An iteration plays one wave, an episode in every world, and meanwhile learns from the waves before."""
+
+    def __init__(
+        self,
+        settings: GrpoSettings,
+        policy: FlowPolicy,
+        graders: dict[str, Grader],
+        device: torch.device,
+        seed: int,
+    ) -> None:
+        super().__init__(policy, device, seed)
+        self.settings, self._graders, self.grader_failures = settings, graders, 0
+        with seeded_initialisation(seed):
+            self.sampler = settings.new_sampler(policy).to(device)
+        actor = [*policy.expert.parameters(), *self.sampler.parameters()]
+        self.optimiser = Optimiser(actor, settings.rate, max_norm=1.0)
+        self._profiles = {task: Profile(settings.difficulty, self.random) for task in graders}
+        self.parts |= {"sampler": self.sampler, "optimiser": self.optimiser}
+        self.parts |= {f"profile {task}": profile for task, profile in self._profiles.items()}
+        self.waves: list[dict[str, Tensor]] = []
+        """Those still within the bound. `ticks` counts the policy's versions, and each chunk has its own."""
+
+    def iterate(self, collector: Collector) -> None:
+        settings = self.settings
+        plans = {
+            task: self._profiles[task].plan(fresh)
+            if settings.by_difficulty
+            else even_groups(fresh, settings.group_size)
+            for task, fresh in collector.run(Arena.fresh_starts).items()
+        }
+        version = self.ticks
+        played = collector.submit(explore, self.policy.state_dict(), self.sampler, plans)
+        if settings.max_staleness:
+            self._update()
+        self._take_in(plans, played(), version)
+        if not settings.max_staleness:
+            self._update()
+
+    def _take_in(
+        self, plans: dict[str, Groups], played: dict[str, tuple[Drawn, Outcome]], version: int
+    ) -> None:
+        parts, worlds = [], 0
+        for task, (drawn, outcome) in played.items():
+            groups, advantage = plans[task], self._advantages(task, plans[task], outcome)
+            if self.settings.by_difficulty:
+                self._profiles[task].note(groups, outcome.passed.cpu())
+            # Each rollout weighs the same, however long it is.
+            chunks = drawn.world.bincount(minlength=len(advantage)).cpu()
+            columns = {"advantage": advantage, "weight": 1 / chunks**self.settings.length_power}
+            part = drawn._asdict() | pick(columns, drawn.world)
+            parts.append(pick(part, part["advantage"] != 0))
+            worlds += len(advantage)
+        wave = {name: torch.cat([part[name].to(self.device) for part in parts]) for name in parts[0]}
+        self.waves.append(wave | {"version": torch.full_like(wave["world"], version)})
+        self.waves = self.waves[-max(1, self.settings.max_staleness) :]
+        self.steps += worlds * team.size()
+
+    def _advantages(self, task: str, groups: Groups, outcome: Outcome) -> Tensor:
+        measures = Passes(outcome.seconds, outcome.roughness, outcome.force, outcome.states)
+        passed, found = outcome.passed.cpu(), []
+        for rows in torch.arange(len(passed)).split(groups.sizes.tolist()):
+            found.append(advantages.plain(passed[rows]))
+            if self.settings.graded and passed[rows].sum() > 1:
+                passes = Passes(*(measure.cpu()[rows[passed[rows]]] for measure in measures))
+                try:
+                    quality = advantages.checked_quality(self._graders[task], passes)
+                except Exception as error:  # a grader is the user's code, and must not cost the run
+                    self._report_failure(task, error)
+                else:
+                    found[-1] = advantages.graded(passed[rows], quality, self.settings.all_pass_weight)
+        self.note(teaching_groups=torch.tensor([each.any() for each in found]).float().mean())
+        return torch.cat(found)
+
+    def _report_failure(self, task: str, error: Exception) -> None:
+        if not self.grader_failures:
+            log.warning(
+                "The grader of %s failed (%.200r). Such groups keep their plain advantages.", task, error
+            )
+        self.grader_failures += 1
+
+    def _update(self) -> None:
+        if not self.waves:
+            return
+        settings = self.settings
+        chunks = {
+            name: torch.cat([wave[name].to(self.device) for wave in self.waves]) for name in self.waves[0]
+        }
+        with torch.no_grad():
+            chunks["anchor"] = self._log_probability(chunks)[0]
+        correction = (chunks["anchor"] - chunks["behaviour"]).exp()
+        chunks["weight"] = chunks["weight"] * correction.where(correction <= _MOST_CORRECTION, 0)
+        if len(correction):
+            self.note(staleness=self.ticks - chunks["version"].min())
+        self.lower_rate(self.optimiser, settings.rate, 0.1)
+        # Ranks must take equally many steps, so the count is fixed and a step may be empty.
+        if team.average(torch.tensor(float(len(correction)))) > 0:
+            for _ in range(settings.epochs):
+                for rows in self.random.permutation(len(correction)).tensor_split(settings.minibatches):
+                    self.optimiser.step(self._loss(pick(chunks, rows)))
+        self.ticks += 1
+
+    def _log_probability(self, chunks: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
+        chain = Chain(chunks["points"], chunks["stochastic_step"])
+        return self.sampler.log_probability(self.policy.field(chunks["context"]), chain)
+
+    def _loss(self, chunks: dict[str, Tensor]) -> Tensor:
+        """Clipped about the policy at the update's start, and weighted from the one that drew each chunk."""
+        new, entropy = self._log_probability(chunks)
+        log_ratio, advantage, clip = (
+            (new - chunks["anchor"]).clamp(max=10),
+            chunks["advantage"],
+            self.settings.clip,
+        )
+        ratio, weight = log_ratio.exp(), chunks["weight"] / chunks["weight"].sum().clamp(min=1e-6)
+        gain = torch.minimum(ratio.clamp(max=3) * advantage, ratio.clamp(1 - clip, 1 + clip) * advantage)
+        self.note(divergence=(weight * (ratio - 1 - log_ratio)).sum(), rate=self.optimiser.rate)
+        return -(weight * (gain + self.settings.entropy_weight * entropy)).sum()
+
+    def take_statistics(self) -> dict[str, float]:
+        failures = {"grader_failures": float(self.grader_failures)} if self.settings.graded else {}
+        return super().take_statistics() | failures
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"waves": self.waves, "grader_failures": self.grader_failures}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self.grader_failures = state["grader_failures"]
+        self.waves = state["waves"]
+
+
+@torch.no_grad()
+def explore(
+    arena: Arena, weights: dict[str, Tensor], sampler: FlowSde | FlowNoise, plans: dict[str, Groups]
+) -> dict[str, tuple[Drawn, Outcome]]:
+    """The collector's job."""
+    arena.policy.load_state_dict(weights)
+    return {task: _explore_task(arena, sampler, task, groups) for task, groups in plans.items()}
+
+
+def _explore_task(
+    arena: Arena, sampler: FlowSde | FlowNoise, task: str, groups: Groups
+) -> tuple[Drawn, Outcome]:
+    worlds, policy, group, drawn = arena.tables[task], arena.policy, groups.by_world(), []
+
+    def act(rows: Tensor) -> Tensor:
+        context, _, angles = arena.perceive(worlds, rows)
+        velocity = policy.field(context)
+        chain = sampler.sample(velocity, arena.random.normal(len(rows), policy.action_size), arena.random)
+        drawn.append(
+            Drawn(rows.to(arena.device), context, *chain, sampler.log_probability(velocity, chain)[0])
+        )
+        return policy.targets(chain.points[:, -1], angles)
+
+    worlds.env.return_to(pick(groups.starts, group))
+    outcome = play(worlds.env, act)
+    arena.score(task, outcome, groups.fresh[group].to(worlds.env.device))
+    return Drawn(*map(torch.cat, zip(*drawn, strict=True))), outcome
