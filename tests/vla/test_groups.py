@@ -181,7 +181,12 @@ def test_every_stage_takes_a_mixture_and_reports_each_task(tmp_path, cli):
 
 def test_a_student_learns_from_a_flow_teacher_and_a_state_teacher(imitated, demos, tmp_path, cli):
     student = vla.imitate(demos, start=imitated.folder, out=tmp_path / "new", steps=1, seed=1, **BRIEF).folder
-    settings = {"task.episode_seconds": 0.8, "learner.updates": 150, "learner.batch_size": 32, "learner.rate": 3e-3}
+    settings = {
+        "task.episode_seconds": 0.8,
+        "learner.updates": 150,
+        "learner.batch_size": 32,
+        "learner.rate": 3e-3,
+    }
     teachers = [str(imitated.policy), "so101-push=planner"]
     options = {"task": "so101-lift=3,so101-push", "num_envs": 16, "settings": settings} | BRIEF
     taught = vla.distill(student, teachers, out=tmp_path / "taught", steps=48, **options).folder

@@ -31,9 +31,9 @@ class Grader(Protocol):
 class Rubric:
     """Quality is the product of best ÷ own over the three measures, each raised to its power."""
 
-    duration: float = 4.0
-    smoothness: float = 0.5
-    force: float = 0.25
+    duration: float = 2.0
+    smoothness: float = 0.2
+    force: float = 0.1
 
     def __post_init__(self) -> None:
         powers = (self.duration, self.smoothness, self.force)

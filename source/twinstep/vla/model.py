@@ -94,8 +94,8 @@ class FlowPolicy(nn.Module):
         hidden = self.expert[0](torch.cat([context, point, phases.sin(), phases.cos()], 1))
         return self.expert[1](hidden), hidden
 
-    def targets(self, action: Tensor, joint_pos: Tensor) -> Tensor:
-        return self.codec.decode(action.unflatten(1, self.chunk_shape), joint_pos)
+    def targets(self, action: Tensor, joint_pos: Tensor, quicker: Tensor | float = 0.0) -> Tensor:
+        return self.codec.decode(action.unflatten(1, self.chunk_shape), joint_pos, quicker)
 
     def forward(self, images: Tensor, joint_pos: Tensor, instruction: Tensor, noise: Tensor) -> Tensor:
         """With the deterministic sampler."""

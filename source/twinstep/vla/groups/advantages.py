@@ -11,16 +11,15 @@ def plain(passed: Tensor) -> Tensor:
     return _standardised(passed.float(), 1e-6)
 
 
-def graded(passed: Tensor, quality: Tensor, all_pass_weight: float) -> Tensor:
-    """The passes share their total advantage in proportion to `quality`, which has one entry for each.
-
-    So each stays above zero, and each failure keeps its own advantage, which is below.
-    """
-    if passed.all():
-        # Where all are nearly as good, the floor keeps chance from being magnified.
-        return all_pass_weight * _standardised(quality / quality.max(), 0.05)
+def graded(passed: Tensor, quality: Tensor, weight: float) -> Tensor:
+    """Moves advantage from the worse passes to the better. `quality` has one entry for each pass."""
     advantage = plain(passed)
-    advantage[passed] *= quality / quality.mean()
+    # Where all are nearly as good, the floor keeps chance from being magnified.
+    shift = weight * _standardised(quality / quality.max(), 0.05)
+    if not passed.all():  # the worst pass must stay clear of the failures
+        room = 0.75 * (advantage.max() - advantage.min())
+        shift *= (room / shift.min().abs().clamp(min=1e-6)).clamp(max=1)
+    advantage[passed] += shift
     return advantage
 
 

@@ -18,12 +18,15 @@ from twinstep.vla.flow import Chain, FlowNoise, FlowSde
 from twinstep.vla.groups import advantages
 from twinstep.vla.groups.arena import Arena
 from twinstep.vla.groups.difficulty import DifficultySettings, Groups, Profile, even_groups
+from twinstep.vla.groups.pace import draw_paces, learn_pace
 from twinstep.vla.learner import FlowLearner
 from twinstep.vla.model import FlowPolicy
 from twinstep.vla.referee import Outcome, play
 from twinstep.vla.reinforcement import SamplerSettings
 
 _MOST_CORRECTION = 5.0  # a chunk that has become this much likelier since it was drawn is left out
+_LEAST_WEIGHT = 1e-3
+_WARM_UP_UPDATES = 5  # Adam's first steps are its largest, and would undo the imitation
 log = logging.getLogger(__name__)
 
 
@@ -31,8 +34,8 @@ log = logging.getLogger(__name__)
 class GrpoSettings(SamplerSettings):
     group_size: int = 8
     graded: bool = False
-    all_pass_weight: float = 1.0
-    """Of a graded group in which all pass."""
+    grade_weight: float = 1.0
+    """Of quality, beside passing."""
     by_difficulty: bool = False
     difficulty: DifficultySettings = field(default_factory=DifficultySettings)
     max_staleness: int = 1
@@ -41,14 +44,22 @@ class GrpoSettings(SamplerSettings):
     minibatches: int = 2
     clip: float = 0.2
     rate: float = 2e-4
-    length_power: float = 1.0
-    steps: int = 10_240
+    gamma: float = 0.75
+    """Each chunk weighs this much of the one before. After a miss, what a policy does next seldom matters."""
+    pace_noise: float = 0.25
+    """The deviation of each rollout's log-factors on its moves. 0 keeps the pace as it is."""
+    pace_rate: float = 2.0
+    steps: int = 8192
     """Rollouts in a default run, for each 128 worlds."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_positive(self, "epochs", "minibatches", "rate", "steps")
-        require_shares(self, "clip", "all_pass_weight")
+        require_shares(self, "gamma", "clip", "grade_weight")
+        require(
+            0 <= self.pace_noise <= 1 and 0 <= self.pace_rate <= 100,
+            "pace_noise may be 0 to 1, and pace_rate 0 to 100.",
+        )
         require(2 <= self.group_size <= 1024, "group_size must lie between 2 and 1,024.")
         require(0 <= self.max_staleness <= 16, "max_staleness must lie between 0 and 16.")
 
@@ -61,6 +72,8 @@ class Drawn(NamedTuple):
     """Chunks, as the collector drew them."""
 
     world: Tensor
+    age: Tensor
+    """Its place in the rollout, from 0."""
     context: Tensor
     points: Tensor
     stochastic_step: Tensor
@@ -99,32 +112,41 @@ class Grpo(FlowLearner):
             else even_groups(fresh, settings.group_size)
             for task, fresh in collector.run(Arena.fresh_starts).items()
         }
-        version = self.ticks
-        played = collector.submit(explore, self.policy.state_dict(), self.sampler, plans)
+        version, codec = self.ticks, self.policy.codec
+        paces = {
+            task: draw_paces(codec, int(groups.sizes.sum()), settings.pace_noise, self.random)
+            for task, groups in plans.items()
+        }
+        played = collector.submit(explore, self.policy.state_dict(), self.sampler, plans, paces)
         if settings.max_staleness:
             self._update()
-        self._take_in(plans, played(), version)
+        advantage = self._take_in(plans, played(), version).to(self.device)
+        rate = settings.pace_rate * (1 - min(1.0, self.share_done()))
+        learn_pace(codec, torch.cat(list(paces.values())), advantage, rate)
+        self.note(pace=codec.pace[1, :3].mean().exp())
         if not settings.max_staleness:
             self._update()
 
     def _take_in(
         self, plans: dict[str, Groups], played: dict[str, tuple[Drawn, Outcome]], version: int
-    ) -> None:
-        parts, worlds = [], 0
+    ) -> Tensor:
+        """Returns each rollout's advantage."""
+        parts, by_task = [], []
         for task, (drawn, outcome) in played.items():
             groups, advantage = plans[task], self._advantages(task, plans[task], outcome)
             if self.settings.by_difficulty:
                 self._profiles[task].note(groups, outcome.passed.cpu())
             # Each rollout weighs the same, however long it is.
-            chunks = drawn.world.bincount(minlength=len(advantage)).cpu()
-            columns = {"advantage": advantage, "weight": 1 / chunks**self.settings.length_power}
-            part = drawn._asdict() | pick(columns, drawn.world)
-            parts.append(pick(part, part["advantage"] != 0))
-            worlds += len(advantage)
+            world, weight = drawn.world.cpu(), self.settings.gamma ** drawn.age.cpu()
+            weight = weight / torch.zeros_like(advantage).index_add(0, world, weight)[world]
+            part = drawn._asdict() | {"advantage": advantage[world], "weight": weight}
+            parts.append(pick(part, (part["advantage"] != 0) & (weight > _LEAST_WEIGHT)))
+            by_task.append(advantage)
         wave = {name: torch.cat([part[name].to(self.device) for part in parts]) for name in parts[0]}
         self.waves.append(wave | {"version": torch.full_like(wave["world"], version)})
         self.waves = self.waves[-max(1, self.settings.max_staleness) :]
-        self.steps += worlds * team.size()
+        self.steps += sum(map(len, by_task)) * team.size()
+        return torch.cat(by_task)
 
     def _advantages(self, task: str, groups: Groups, outcome: Outcome) -> Tensor:
         measures = Passes(outcome.seconds, outcome.roughness, outcome.force, outcome.states)
@@ -138,7 +160,7 @@ class Grpo(FlowLearner):
                 except Exception as error:  # a grader is the user's code, and must not cost the run
                     self._report_failure(task, error)
                 else:
-                    found[-1] = advantages.graded(passed[rows], quality, self.settings.all_pass_weight)
+                    found[-1] = advantages.graded(passed[rows], quality, self.settings.grade_weight)
         self.note(teaching_groups=torch.tensor([each.any() for each in found]).float().mean())
         return torch.cat(found)
 
@@ -162,7 +184,7 @@ class Grpo(FlowLearner):
         chunks["weight"] = chunks["weight"] * correction.where(correction <= _MOST_CORRECTION, 0)
         if len(correction):
             self.note(staleness=self.ticks - chunks["version"].min())
-        self.lower_rate(self.optimiser, settings.rate, 0.1)
+        self.lower_rate(self.optimiser, settings.rate * min(1, (self.ticks + 1) / _WARM_UP_UPDATES), 0.1)
         # Ranks must take equally many steps, so the count is fixed and a step may be empty.
         if team.average(torch.tensor(float(len(correction)))) > 0:
             for _ in range(settings.epochs):
@@ -202,15 +224,19 @@ class Grpo(FlowLearner):
 
 @torch.no_grad()
 def explore(
-    arena: Arena, weights: dict[str, Tensor], sampler: FlowSde | FlowNoise, plans: dict[str, Groups]
+    arena: Arena,
+    weights: dict[str, Tensor],
+    sampler: FlowSde | FlowNoise,
+    plans: dict[str, Groups],
+    paces: dict[str, Tensor],
 ) -> dict[str, tuple[Drawn, Outcome]]:
     """The collector's job."""
     arena.policy.load_state_dict(weights)
-    return {task: _explore_task(arena, sampler, task, groups) for task, groups in plans.items()}
+    return {task: _explore_task(arena, sampler, task, groups, paces[task]) for task, groups in plans.items()}
 
 
 def _explore_task(
-    arena: Arena, sampler: FlowSde | FlowNoise, task: str, groups: Groups
+    arena: Arena, sampler: FlowSde | FlowNoise, task: str, groups: Groups, paces: Tensor
 ) -> tuple[Drawn, Outcome]:
     worlds, policy, group, drawn = arena.tables[task], arena.policy, groups.by_world(), []
 
@@ -218,10 +244,9 @@ def _explore_task(
         context, _, angles = arena.perceive(worlds, rows)
         velocity = policy.field(context)
         chain = sampler.sample(velocity, arena.random.normal(len(rows), policy.action_size), arena.random)
-        drawn.append(
-            Drawn(rows.to(arena.device), context, *chain, sampler.log_probability(velocity, chain)[0])
-        )
-        return policy.targets(chain.points[:, -1], angles)
+        rows, behaviour = rows.to(arena.device), sampler.log_probability(velocity, chain)[0]
+        drawn.append(Drawn(rows, torch.full_like(rows, len(drawn)), context, *chain, behaviour))
+        return policy.targets(chain.points[:, -1], angles, paces[rows])
 
     worlds.env.return_to(pick(groups.starts, group))
     outcome = play(worlds.env, act)
