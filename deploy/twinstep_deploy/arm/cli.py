@@ -40,10 +40,10 @@ def drive_arm(words: list[str], program: str, find: Callable[[str], Path]) -> in
         link = SimLink(policy, SIM_PORT + flags.domain)
     else:
         if not flags.yes:
-            _confirm()
+            confirm()
         cameras = dict(pair.split("=", 1) for pair in flags.cameras)
         link = open_so101(policy, flags.interface, flags.id, cameras, *flags.camera_size)
-    with contextlib.closing(link), _ended_as_by_ctrl_c():
+    with contextlib.closing(link), ended_as_by_ctrl_c():
         player = Player(policy, link)
         try:
             player.approach_start()
@@ -60,7 +60,7 @@ def drive_arm(words: list[str], program: str, find: Callable[[str], Path]) -> in
 
 
 @contextlib.contextmanager
-def _ended_as_by_ctrl_c() -> Iterator[None]:
+def ended_as_by_ctrl_c() -> Iterator[None]:
     numbers = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
     before = {number: signal.signal(number, signal.default_int_handler) for number in numbers}
     try:
@@ -70,7 +70,7 @@ def _ended_as_by_ctrl_c() -> Iterator[None]:
             signal.signal(number, handler)
 
 
-def _confirm() -> None:
+def confirm() -> None:
     if not sys.stdin.isatty():
         raise TwinstepError("There is no terminal to ask on before the arm moves. Add --yes.")
     try:

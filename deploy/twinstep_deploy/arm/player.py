@@ -5,6 +5,7 @@ import time
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
@@ -21,6 +22,16 @@ MAX_INFERENCE_SECONDS = 5.0
 _RANGE_MARGIN, _MOVEMENT = 0.3, 0.02
 
 
+class Clock(Protocol):
+    def monotonic(self) -> float: ...
+
+    def sleep(self, seconds: float, /) -> None: ...
+
+
+class BlockedError(TwinstepError):
+    pass
+
+
 @dataclass
 class Played:
     chunks: int = 0
@@ -30,12 +41,13 @@ class Played:
 
 
 class Player:
-    def __init__(self, policy: ChunkPolicy, link: ArmLink, seed: int = 0) -> None:
+    def __init__(self, policy: ChunkPolicy, link: ArmLink, seed: int = 0, clock: Clock = time) -> None:
+        self._clock = clock
         self._policy, self._link, self._random = policy, link, np.random.default_rng(seed)
         self._dt = float(policy.meta["control_dt"])
         self._low, self._high = np.array([joint.range for joint in policy.joints], np.float32).T
         self._target = self._last_angles = self._checked(link.angles())
-        self._free_at = np.full(len(self._target), time.monotonic())
+        self._free_at = np.full(len(self._target), self._clock.monotonic())
         """When each joint was last seen moving, or near its target."""
 
     def approach_start(self) -> None:
@@ -45,7 +57,7 @@ class Player:
         for target in np.linspace(start, end, 2 + int(np.abs(end - start).max() / APPROACH_SPEED / self._dt)):
             self._require_following(self._checked(self._link.angles()))
             self._send(target)
-            time.sleep(self._dt)
+            self._clock.sleep(self._dt)
 
     def play(self, instruction: str, seconds: float) -> Played:
         played, targets, latency = Played(), deque[Array](), 0.0
@@ -53,15 +65,15 @@ class Player:
         with contextlib.ExitStack() as stack:
             thinker = ThreadPoolExecutor(1)
             stack.callback(thinker.shutdown, wait=False)  # a stop must not wait for a slow inference
-            asked = due = time.monotonic()
+            asked = due = self._clock.monotonic()
             end = due + seconds
-            while (now := time.monotonic()) < end:
+            while (now := self._clock.monotonic()) < end:
                 # As late as will do, so that the next chunk starts from a fresh view.
                 ask_at = due + len(targets) * self._dt - 1.5 * latency
                 if pending is None and now >= ask_at:
                     asked, pending = now, thinker.submit(self._infer, instruction, *self._observe())
                 elif now < due:
-                    time.sleep((due if pending else min(due, ask_at)) - now)
+                    self._clock.sleep((due if pending else min(due, ask_at)) - now)
                 elif targets:
                     self._send(targets.popleft())
                     played.targets, due = played.targets + 1, max(due, now - self._dt) + self._dt
@@ -88,7 +100,7 @@ class Player:
         chunking = self._policy.chunking
         images = np.stack([fit_image(frame, chunking.image_size) for frame in frames])
         noise = self._random.standard_normal((1, chunking.length, len(angles)), np.float32)
-        return self._policy(images[None], angles[None], [instruction], noise)[0], time.monotonic()
+        return self._policy(images[None], angles[None], [instruction], noise)[0], self._clock.monotonic()
 
     def _wait_for(self, pending: Future[tuple[Array, float]]) -> tuple[Array, float]:
         if not wait([pending], MAX_INFERENCE_SECONDS).done:
@@ -112,10 +124,10 @@ class Player:
 
     def _require_following(self, angles: Array) -> None:
         """Each chunk starts from the measured pose, so a blocked joint's lag stays small. It stalls instead."""
-        lag, now = np.abs(angles - self._target), time.monotonic()
+        lag, now = np.abs(angles - self._target), self._clock.monotonic()
         free = (lag < STALL_LAG) | (np.abs(angles - self._last_angles) > _MOVEMENT)
         self._free_at[free], self._last_angles = now, np.where(free, angles, self._last_angles)
         blocked = ((lag > MAX_LAG) | (now - self._free_at > STALL_SECONDS))[:-1]
         if blocked.any():
             name, miss = self._policy.joints[blocked.argmax()].name, lag[blocked.argmax()]
-            raise TwinstepError(f"{name} stays {miss:.2f} rad from its target. Is the arm blocked?")
+            raise BlockedError(f"{name} stays {miss:.2f} rad from its target. Is the arm blocked?")

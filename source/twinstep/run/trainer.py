@@ -88,6 +88,9 @@ class TrainingLoop:
                 "The replay was not saved at this checkpoint, so it is refilled before learning goes on."
             )
 
+    def how_to_resume(self, folder: RunFolder) -> str:
+        return f"{self.command} --resume {folder.path}"
+
     def share_done(self) -> float:
         if self.budget.steps is not None:
             return self.learner.steps / self.budget.steps
@@ -110,7 +113,7 @@ class TrainingLoop:
         except WriteError:
             raise
         except Exception as error:
-            advice = f"{self._rescue(folder)} Continue with: {self.command} --resume {folder.path}"
+            advice = f"{self._rescue(folder)} Continue with: {self.how_to_resume(folder)}"
             if isinstance(error, TwinstepError):
                 raise TwinstepError(f"{error} {advice}") from error
             error.add_note(advice)

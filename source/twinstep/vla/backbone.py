@@ -54,6 +54,11 @@ class SmallBackbone(Backbone):
         return torch.from_numpy(self._sentences(instructions))
 
     def look(self, images: Tensor, instruction: Tensor, state: Tensor) -> Sight:
+        keypoints, attention = self.find(images, instruction)
+        return Sight(self.head(torch.cat([keypoints, state], 1)), attention)
+
+    def find(self, images: Tensor, instruction: Tensor) -> tuple[Tensor, Tensor]:
+        """The keypoints, and the attention behind them."""
         # A task's sentences are all alike, and their small differences are what matters.
         meaning = (instruction - self.usual_instruction) * instruction.shape[1] ** 0.5
         queries = self.queries(meaning).unflatten(1, (len(self.eyes), _KEYPOINTS, _CHANNELS))
@@ -61,7 +66,7 @@ class SmallBackbone(Backbone):
         attention = nn.functional.pad(scores, (0, 1)).log_softmax(3)
         found = attention[..., :-1].exp()
         keypoints = torch.cat([4 * found @ self.grid, found.sum(3, keepdim=True)], 3)
-        return Sight(self.head(torch.cat([keypoints.flatten(1), state], 1)), attention)
+        return keypoints.flatten(1), attention
 
     def forward(self, images: Tensor, instruction: Tensor, state: Tensor) -> Tensor:
         return self.look(images, instruction, state).features

@@ -19,7 +19,7 @@ from twinstep.vla.model import FlowPolicy, ModelSettings
 from twinstep_deploy.arm.policy import Chunking
 
 FORMAT = 1
-Stage = Literal["pretrain", "sft", "rl", "distill"]
+Stage = Literal["pretrain", "sft", "rl", "distill", "adapt"]
 T = TypeVar("T")
 
 

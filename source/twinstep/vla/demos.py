@@ -54,14 +54,14 @@ def record_demonstrations(
     found = (
         episode
         for index, (name, built) in enumerate(tasks.items())
-        for episode in _demonstrations(built, counts[name], image_size, seed + index, result)
+        for episode in demonstrations(built, counts[name], image_size, seed + index, result)
     )
     with torch_threads(1):
         write_dataset(result.folder, found, first.robot, first.control_dt, stored_name(task))
     return result
 
 
-def _demonstrations(task: Task, count: int, size: int, seed: int, tally: Recorded) -> Iterator[Episode]:
+def demonstrations(task: Task, count: int, size: int, seed: int, tally: Recorded) -> Iterator[Episode]:
     env = Env(task, min(count, _MAX_WORLDS), sim="cpu", seed=seed)
     names, random = camera_names(task.robot), Random(seed, env.device)
     cameras = make_cameras("cpu", env.scene, names, size, env.num_envs, env.device)

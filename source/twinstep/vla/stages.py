@@ -36,6 +36,7 @@ _BYTES_PER_PIXEL = 200  # with the small backbone's activations
 
 def build_stage(config: VlaConfig, policy: FlowPolicy, task: str | None) -> tuple[FlowLearner, Collector]:
     device, seed = own_device(choose_devices(config.sim, config.device)[1]), config.seed
+    require(config.stage != "adapt", "This run was on a robot. Continue it with `twinstep twin adapt`.")
     if config.stage == "sft":
         imitation = Imitation(config.stored(ImitationSettings(), "learner."), policy, device, seed)
         return imitation, Collector(partial(_episodes, config))

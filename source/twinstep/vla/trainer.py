@@ -10,6 +10,7 @@ from twinstep.errors import TwinstepError
 from twinstep.files import WriteError, write_whole
 from twinstep.learn import team
 from twinstep.learn.acceleration import torch_threads
+from twinstep.learn.collector import Collector
 from twinstep.run.config import UNREGISTERED
 from twinstep.run.folder import RunFolder
 from twinstep.run.interrupts import StopRequest
@@ -45,9 +46,16 @@ class VlaResult:
 class VlaTrainer(TrainingLoop):
     learner: FlowLearner
 
-    def __init__(self, config: VlaConfig, policy: FlowPolicy, task: str | None) -> None:
+    def __init__(
+        self,
+        config: VlaConfig,
+        policy: FlowPolicy,
+        task: str | None,
+        stage: tuple[FlowLearner, Collector] | None = None,
+    ) -> None:
+        """`stage` is for one that another package builds."""
         self.config, self._task = config, task
-        learner, collector = build_stage(config, policy, task)
+        learner, collector = stage or build_stage(config, policy, task)
         learner.share_done = self.share_done
         super().__init__(config, learner, collector, f"twinstep vla {config.stage}")
 
@@ -62,9 +70,12 @@ class VlaTrainer(TrainingLoop):
                 self.learner.prepare(self.collector, stop)
                 if not team.rank():
                     folder.write_config(config)
-                    budget = f"{config.steps:,} steps" if config.steps else f"{config.minutes:g} minutes"
                     log.info(
-                        "Running %s for %s on %s, into %s", config.stage, budget, config.device, folder.path
+                        "Running %s for %s on %s, into %s",
+                        config.stage,
+                        self.budget_in_words(),
+                        config.device,
+                        folder.path,
                     )
                 rows = self.run(folder, stop, on_progress or (lambda progress: None))
             if not team.rank():
@@ -76,10 +87,13 @@ class VlaTrainer(TrainingLoop):
                     clip = self._try_filming(policy, folder) if video and not (stop or self.stopped) else None
                 self._write_report(report, rows, clip)
         except WriteError as error:
-            advice = f"Make room, then run: {self.command} --resume {folder.path}"
+            advice = f"Make room, then run: {self.how_to_resume(folder)}"
             raise TwinstepError(f"{error} {advice}") from error
         team.gather(None)  # no rank may start a later stage from this folder before it is whole
         return VlaResult(folder.path, exported, report, clip, self.learner.steps, self.share_done() >= 1)
+
+    def budget_in_words(self) -> str:
+        return f"{self.config.steps:,} steps" if self.config.steps else f"{self.config.minutes:g} minutes"
 
     def _write_report(self, path: Path, rows: list[Row], clip: Path | None) -> None:
         facts = {"steps": f"{self.learner.steps:,}", "minutes": f"{self.seconds / 60:.1f}"}

@@ -94,7 +94,7 @@ def landmarks(env: Env) -> Tensor:
 
 def true_state(env: Env) -> Signal:
     now = situation(env)
-    flags = torch.stack([now.held, now.released, now.still, now.remaining, _job(env).progress(env)], 1)
+    flags = torch.stack([now.held, now.released, now.still, now.remaining, progress(env)], 1)
     return Signal(torch.cat([now.pose, offsets(env), flags], 1))
 
 
@@ -122,9 +122,13 @@ def _job(env: Env) -> Job:
     return next(event for event in env.task.events.values() if isinstance(event, Job))
 
 
+def progress(env: Env) -> Tensor:
+    return _job(env).progress(env)
+
+
 def progress_gained(env: Env) -> Tensor:
     """Per second, so that an episode's sum is the progress made and nothing is earned by waiting."""
-    return (_job(env).progress(env) - env.buffer("progress")) / env.dt
+    return (progress(env) - env.buffer("progress")) / env.dt
 
 
 def succeeded(env: Env) -> Tensor:

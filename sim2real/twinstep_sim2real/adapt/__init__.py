@@ -1,0 +1,1 @@
+"""Adapting a policy to the real robot, with the twin's help."""

@@ -1,0 +1,1 @@
+"""Adapting an arm's policy, after TwinRL."""

@@ -1,0 +1,205 @@
+"""The stages of adapting an arm, each in a folder of its own, so that the same command carries on after a stop."""
+
+import contextlib
+import dataclasses
+import json
+import logging
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from twinstep import vla
+from twinstep.env.registry import load_task
+from twinstep.errors import TwinstepError, require
+from twinstep.files import write_whole
+from twinstep.learn.acceleration import torch_threads
+from twinstep.learn.collector import Collector
+from twinstep.run.folder import RunFolder
+from twinstep.run.interrupts import StopRequest
+from twinstep.run.training import OnProgress
+from twinstep.settings import flatten, override
+from twinstep.sim.cameras import camera_names
+from twinstep.vla.config import read_config
+from twinstep.vla.mixture import Mixture, stored_name
+from twinstep.vla.model import ModelSettings
+from twinstep.vla.policies import TorchPolicy, load_run
+from twinstep.vla.surroundings import Surroundings
+from twinstep.vla.trainer import VlaResult, VlaTrainer
+from twinstep.vla.worlds import vision
+from twinstep_sim2real.adapt.arm.learner import RobotLearner, RobotSettings
+from twinstep_sim2real.adapt.arm.rig import OpenRig
+from twinstep_sim2real.adapt.arm.survey import survey
+from twinstep_sim2real.adapt.arm.widening import at_task_rate, widen
+
+FORMAT, PLAN, MAX_EPISODES = 1, "adapt.json", 100_000
+log = logging.getLogger("twinstep.adapt")
+
+
+@dataclass(frozen=True)
+class ArmSettings:
+    synthetic: int = 40
+    """Demonstrations from the twin."""
+    twin_chunks: int = 60_000
+    """Of RL in the twin. 0 leaves it out."""
+    survey_episodes: int = 512
+    robot: RobotSettings = field(default_factory=RobotSettings)
+
+    def __post_init__(self) -> None:
+        require(0 <= self.synthetic <= 10_000, "synthetic must lie between 0 and 10,000.")
+        require(1 <= self.survey_episodes <= 8192, "survey_episodes must lie between 1 and 8,192.")
+        require(self.twin_chunks >= 0, "twin_chunks cannot be negative.")
+
+
+@dataclass(frozen=True)
+class AdaptedArm:
+    policy: Path
+    """The robot's, or the twin's if there was no robot."""
+    report: Path
+    map: Path
+    episodes: int = 0
+    robot_minutes: float = 0.0
+    take_overs: int = 0
+    unaided: tuple[bool, ...] = ()
+    """Whether each episode succeeded without help."""
+
+
+def adapt_arm(
+    demonstrations: str | Path,
+    task: str,
+    out: str | Path,
+    open_rig: OpenRig | None = None,
+    *,
+    start: str | Path | None = None,
+    scene: str | Path | None = None,
+    twin: str | Path | None = None,
+    units: str | None = None,
+    calibration: str | Path | None = None,
+    cameras: Mapping[str, str] | None = None,
+    seed: int = 0,
+    threads: int | None = None,
+    settings: Mapping[str, object] | None = None,
+    on_progress: OnProgress | None = None,
+    after_episode: Callable[[RobotLearner, TorchPolicy], object] | None = None,
+) -> AdaptedArm:
+    """Without `open_rig` it stops before the robot. `start` is a run whose backbone to keep."""
+    out, chosen = Path(out), override(ArmSettings(), settings or {}, "adapt.")
+    built = Surroundings.read(scene, twin).around(load_task(task))
+    vision(built)
+    model = read_config(Path(start)).model if start else ModelSettings()
+    require(model.backbone == "small", "Adaptation needs the small backbone.")
+    reading: dict[str, Any] = {"units": units, "calibration": calibration, "cameras": cameras}
+    real = vla.Dataset(demonstrations, built.robot, image_size=model.image_size, **reading)
+    real.choose_cameras(camera_names(built.robot))
+    real.require_videos()
+    paths = {"demonstrations": demonstrations, "start": start, "scene": scene, "twin": twin}
+    plan = {name: path and str(Path(path).resolve()) for name, path in paths.items()}
+    _claim(
+        out,
+        plan | {"task": task, "seed": seed, "synthetic": chosen.synthetic, "twin_chunks": chosen.twin_chunks},
+    )
+
+    stage = partial(_stage, task=task, threads=threads, on_progress=on_progress)
+    where = {"seed": seed}
+    start = start or stage(out / "backbone", partial(vla.pretrain, **where))
+    if not (out / "widened").exists():
+        log.info("Widening %d demonstrations with %d from the twin.", len(real), chosen.synthetic)
+        with torch_threads(1):
+            widen(real, built, stored_name(task), chosen.synthetic, model.image_size, seed, out / "widened")
+    run = stage(out / "imitation", partial(vla.imitate, out / "widened", start=start, **where))
+    if chosen.twin_chunks:
+        run = stage(out / "twin-rl", partial(vla.reinforce, run, steps=chosen.twin_chunks, seed=seed))
+
+    config, network, _ = load_run(run)
+    with torch_threads(1):
+        surveyed = survey(config, network, built, chosen.survey_episodes)
+    surveyed.write(out)
+    log.info(
+        "In the twin it succeeds in %.0f%% of episodes: see %s",
+        100 * surveyed.passed.float().mean(),
+        out / "map.png",
+    )
+    if open_rig is None:
+        return AdaptedArm(RunFolder(run).policy_file, run / "report.html", out / "map.png")
+
+    config = dataclasses.replace(
+        config,
+        stage="adapt",
+        chunking=dataclasses.replace(config.chunking, units=real.units),
+        settings=config.settings | flatten(chosen, "adapt."),
+        device="cpu",
+        steps=MAX_EPISODES,
+        minutes=None,
+        checkpoint_seconds=0.0,
+    )
+    policy, folder = TorchPolicy(config, network, 0), RunFolder(out / "robot")
+    with folder.locked(), open_rig(policy) as rig:
+        learner = RobotLearner(
+            chosen.robot, policy, rig, surveyed, built.episode_seconds, folder.path / "episodes"
+        )
+        learner.after_episode = partial(after_episode, learner, policy) if after_episode else list
+        for episode in at_task_rate(real, built):
+            learner.add_demonstration(episode)
+        result = _RobotTrainer(policy, learner, task).practise(folder, on_progress)
+    assert result.policy
+    figures = (len(learner.unaided), learner.robot_seconds / 60, learner.corrections, tuple(learner.unaided))
+    return AdaptedArm(result.policy, result.report, out / "map.png", *figures)
+
+
+class _RobotTrainer(VlaTrainer):
+    learner: RobotLearner
+
+    def __init__(self, policy: TorchPolicy, learner: RobotLearner, task: str) -> None:
+        super().__init__(policy.config, policy.network, task, (learner, Collector(lambda: Mixture({}))))
+
+    def share_done(self) -> float:
+        return self.learner.progress()
+
+    def budget_in_words(self) -> str:
+        return f"up to {self.learner.settings.minutes:g} minutes of robot time"
+
+    def how_to_resume(self, folder: RunFolder) -> str:
+        return "the same command"
+
+    def practise(self, folder: RunFolder, on_progress: OnProgress | None) -> VlaResult:
+        if folder.config_file.exists() and folder.tidy_and_find_checkpoint():
+            self.restore(folder)
+        try:
+            # A request that nothing makes: beside a moving arm, Ctrl-C must not wait for the episode's end.
+            return self.train(folder, StopRequest(), False, on_progress)
+        finally:
+            with contextlib.suppress(TwinstepError):
+                self.learner.practice.hold()
+
+
+def _stage(folder: Path, train: Callable[..., VlaResult], **options: Any) -> Path:
+    run, finished = RunFolder(folder), folder / "finished"
+    if finished.exists():
+        return folder
+    if run.config_file.exists():
+        result = vla.resume(folder, video=False, **options)
+    else:
+        result = train(out=folder, video=False, **options)
+    if not result.finished:
+        raise KeyboardInterrupt
+    write_whole(finished, b"")
+    return folder
+
+
+def _claim(out: Path, plan: dict[str, Any]) -> None:
+    """A folder is new, or holds the same adaptation."""
+    path, plan = out / PLAN, {"format": FORMAT} | plan
+    if not path.is_file():
+        RunFolder(out).require_unused()
+        write_whole(path, json.dumps(plan, indent=1).encode())
+        return
+    try:
+        stored = dict(json.loads(path.read_bytes()))
+    except (ValueError, TypeError) as error:
+        raise TwinstepError(f"{path} is damaged. Choose another --out.") from error
+    for name, value in plan.items():
+        require(
+            stored.get(name) == value,
+            f"{out} was begun with {name} {stored.get(name)!r:.200}. Give that again, or choose another --out.",
+        )

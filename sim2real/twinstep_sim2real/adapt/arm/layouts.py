@@ -1,0 +1,30 @@
+"""How a table is to be laid, in words that an operator can follow."""
+
+from dataclasses import dataclass
+
+import torch
+
+from twinstep.env.environment import Env
+from twinstep.env.moments import Moment
+from twinstep.env.terms.arrangement import COLOURS
+from twinstep.vla.worlds import vision
+
+
+@dataclass(frozen=True)
+class Layout:
+    start: Moment
+    """Of one world of the twin."""
+    instruction: str
+    places: tuple[str, ...]
+
+
+def describe(env: Env, start: Moment) -> Layout:
+    places, palette = [], torch.tensor(list(COLOURS.values()))
+    for prop, colour in zip(env.task.physics.props, start["buffer colours"][0, 1:].cpu(), strict=False):
+        name = list(COLOURS)[int((palette - colour).norm(dim=1).argmin())]
+        ahead, left = (100 * start["qpos"][0, env.scene.prop_state(prop.name)][:2]).tolist()
+        side = "left" if left > 0 else "right"
+        places.append(
+            f"{name} {prop.name.split('_')[0]}: {ahead:.0f} cm ahead, {abs(left):.0f} cm to the {side}"
+        )
+    return Layout(start, vision(env.task).instructions[int(start["buffer instruction"])], tuple(places))
