@@ -1,9 +1,11 @@
 """`twinstep sim-robot`."""
 
 import contextlib
+import dataclasses
 import math
 import sys
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tyro.conf import Positional
@@ -13,6 +15,7 @@ from twinstep.errors import require
 
 if TYPE_CHECKING:
     from twinstep.robot import Robot
+    from twinstep.sim.dynamics import Dynamics
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,8 @@ class Flags:
     """Seconds that each message takes, each way."""
     loss: float = 0.0
     """The share of messages lost, each way."""
+    hidden: Path | None = None
+    """A TOML file of ways in which the robot differs from its description, for `twinstep twin fit` to find."""
     seconds: float = math.inf
     """End after this much simulated time."""
     lockstep: bool = False
@@ -49,16 +54,18 @@ def sim_robot(arguments: list[str]) -> None:
     from twinstep.robot import load_robot
     from twinstep.standin import console, pacing
     from twinstep.standin.body import Body
+    from twinstep.standin.hidden import read_hidden
     from twinstep.standin.simulated import SimulatedRobot, open_board, robot_hardware
 
     description = load_robot(flags.robot)
+    hidden = read_hidden(flags.hidden, description) if flags.hidden else None
     if not description.floats:
-        _simulate_arm(flags, description)
+        _simulate_arm(flags, description, hidden)
         return
     with contextlib.ExitStack() as stack:
         board = open_board(robot_hardware(description), flags.interface, flags.domain)
         stack.callback(board.close)
-        robot, panel = SimulatedRobot(Body(description, flags.seed), board, flags.seed), None
+        robot, panel = SimulatedRobot(Body(description, flags.seed, hidden), board, flags.seed), None
         console.obey(robot, f"delay {flags.delay}")
         console.obey(robot, f"loss {flags.loss}")
         if not flags.headless:
@@ -75,7 +82,7 @@ def sim_robot(arguments: list[str]) -> None:
         run(robot, flags.seconds, panel.attend if panel else list)
 
 
-def _simulate_arm(flags: Flags, robot: "Robot") -> None:
+def _simulate_arm(flags: Flags, robot: "Robot", hidden: "Dynamics | None") -> None:
     plain = flags.interface == "lo" and not (flags.lockstep or flags.delay or flags.loss)
     require(plain, "A simulated arm runs on lo, without --lockstep, --delay or --loss.")
     from twinstep.env.registry import load_task
@@ -83,5 +90,7 @@ def _simulate_arm(flags: Flags, robot: "Robot") -> None:
     from twinstep.standin.arm import TICK, SimulatedArm
     from twinstep_deploy.arm.links import SIM_PORT
 
-    arm = SimulatedArm(realistic(load_task(flags.task, robot), TICK), flags.seed)
+    task = realistic(load_task(flags.task, robot), TICK)
+    physics = dataclasses.replace(task.physics, dynamics=hidden)
+    arm = SimulatedArm(dataclasses.replace(task, physics=physics), flags.seed)
     arm.serve(SIM_PORT + flags.domain, flags.seconds, lambda line: print(line, flush=True))

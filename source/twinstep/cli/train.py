@@ -46,6 +46,10 @@ class Flags:
     """A robot's TOML file or name, in place of the task's own."""
     motion: Path | None = None
     """For a tracking task: a file from `twinstep motion import`, or a folder of them."""
+    twin: Path | None = None
+    """A folder from `twinstep twin fit`. Physics and randomisation are centred on the fit."""
+    start: Path | None = None
+    """Fine-tune this run's policy in a new run, which keeps its task, robot and learner."""
     out: Path | None = None
     """A new folder for the run. By default one under runs/."""
     resume: Path | None = None
@@ -64,7 +68,12 @@ def train(arguments: list[str]) -> None:
     """Train a policy, or resume a run."""
     rest, settings = split_settings(arguments, "task", "learner")
     flags = parse(Flags, "train", rest)
-    require(flags.task or flags.resume, "Name a task, as in `twinstep train g1-walk`, or use --resume DIR.")
+    named = flags.task or flags.resume or flags.start
+    require(named, "Name a task, as in `twinstep train g1-walk`, or use --resume DIR.")
+    require(
+        not (flags.resume and (flags.twin or flags.start)),
+        "A resumed run keeps its own twin. To fine-tune in another, use --start RUN in place of --resume.",
+    )
     from twinstep.cli.progress import live_progress
     from twinstep.run import training
     from twinstep.run.folder import RunFolder
@@ -81,6 +90,11 @@ def train(arguments: list[str]) -> None:
             }
             _refuse_changes(run, given)
             result = training.resume(run, **changeable, settings=settings, video=video, on_progress=show)
+        elif run := given.pop("start", None):
+            own = ("task", "twin", "out", "minutes", "steps", "threads", "seed")
+            changeable = {key: given.pop(key) for key in own if key in given}
+            _refuse_changes(run, given)
+            result = training.fine_tune(run, **changeable, settings=settings, video=video, on_progress=show)
         else:
             result = training.train(**given, settings=settings, video=video, on_progress=show)
     if os.environ.get("RANK", "0") != "0":  # under torchrun, rank 0 speaks for all

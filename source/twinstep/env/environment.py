@@ -1,6 +1,7 @@
 """The one step loop, for every task and backend."""
 
 from functools import partial
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -73,6 +74,12 @@ class Env:
         self.delay = self.buffer("delay")
         """Seconds from reading the sensors until the motors get the new target."""
         self.target = self.buffer("target", len(self.scene.joints))
+        self._lag = task.physics.dynamics.delay if task.physics.dynamics else 0.0
+        self._on_the_way = [
+            self.buffer(f"target_change_{age}", len(self.scene.joints))
+            for age in range(math.ceil(self._lag / self.dt))
+        ]
+        """The latest changes of target, newest first, where a twin's delay outlasts a control period."""
         self._target_change = self.buffer("target_change", len(self.scene.joints))
         self.target_jerk = self.buffer("target_jerk", len(self.scene.joints))
         """The second difference in time of the targets."""
@@ -153,7 +160,10 @@ class Env:
         events = self.task.events.values()
         for event in events:
             event.before_physics(self)
-        broken = self.sim.step(self._delayed(target.index_select(1, self._moving)))
+        targets = self._delayed(target.index_select(1, self._moving))
+        for event in events:
+            event.actuate(self, targets)
+        broken = self.sim.step(targets)
         self.truth = Truth(self)
         self.episode_steps += 1
 
@@ -223,15 +233,21 @@ class Env:
         self.sim.place(mask, self.start.qpos, self.start.qvel)
         self.truth = Truth(self)
         self.episode_steps.masked_fill_(mask, 0)
-        self._target_change.masked_fill_(mask[:, None], 0)
+        for change in (self._target_change, *self._on_the_way):
+            change.masked_fill_(mask[:, None], 0)
         torch.where(mask[:, None], self.start.qpos[:, self.scene.angles], self.target, out=self.target)
 
     def _delayed(self, target: Tensor) -> Tensor:
         """The target of each physics step: old and new, mixed by the share of the step that each holds."""
         ends = self.constant(range(1, self.task.substeps + 1))
-        share = (ends - self.delay[:, None] / self.task.physics.time_step).clamp(0, 1)
+        delay = self.delay + self._lag if self._lag else self.delay
+        arrived = (ends - delay[:, None] / self.task.physics.time_step)[..., None]
         change = target - self.target
-        targets = torch.addcmul(self.target[:, None], share[..., None], change[:, None])
+        targets = torch.addcmul(self.target[:, None], arrived.clamp(0, 1), change[:, None])
+        for age in reversed(range(len(self._on_the_way))):
+            late = 1 - (arrived + (age + 1) * self.task.substeps).clamp(0, 1)
+            targets -= late * self._on_the_way[age][:, None]
+            self._on_the_way[age].copy_(self._on_the_way[age - 1] if age else change)
         torch.sub(change, self._target_change, out=self.target_jerk)
         self._target_change.copy_(change)
         self.target.copy_(target)

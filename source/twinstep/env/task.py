@@ -92,6 +92,9 @@ class Event:
     def before_physics(self, env: Env) -> None:
         """Disturb the worlds."""
 
+    def actuate(self, env: Env, targets: Tensor) -> None:
+        """Change in place what the motors get: worlds × physics steps × the scene's joints."""
+
     def after_rewards(self, env: Env) -> None:
         """Move on to the next step, before the policy observes it."""
 

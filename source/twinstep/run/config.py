@@ -10,8 +10,10 @@ from typing import Any
 import torch
 
 from twinstep import settings
+from twinstep.env.fitted import fit_from_record, with_twin
 from twinstep.env.registry import is_file, load_task
 from twinstep.env.task import Task
+from twinstep.env.terms.residual import with_residual
 from twinstep.errors import TwinstepError, require, unknown
 from twinstep.learn import team
 from twinstep.learn.acceleration import best_precision
@@ -55,6 +57,10 @@ class RunConfig:
     overlap: bool = True
     checkpoint_seconds: float = 30.0
     kept_checkpoints: int = 3
+    twin: dict[str, Any] | None = None
+    """A copy of the twin folder's fit, so that the run does not need the folder."""
+    residual: dict[str, Any] | None = None
+    """The learned part of a world model."""
     format: int = FORMAT
 
     def __post_init__(self) -> None:
@@ -86,6 +92,10 @@ class RunConfig:
         if isinstance(given, str):
             require(is_file(given) or given == self.task, f"This run trains {self.task}, not {given}.")
             given = load_task(given, robot_from_record(self.robot), motions_from_record(self.motions))
+        if self.twin:
+            given = with_twin(given, fit_from_record(self.twin))
+        if self.residual:
+            given = with_residual(given, self.residual)
         known = settings.flatten(given, "task.")
         return _apply(given, {name: value for name, value in self.settings.items() if name in known}, "task.")
 
@@ -183,6 +193,24 @@ def with_settings(
     if {"learner.iterations", "learner.steps"} & set(changed):
         config = with_budget(config, learner.default_steps(config.num_envs * team.size()), None)
     return config, task
+
+
+def fine_tuning(
+    config: RunConfig,
+    task: Trainable,
+    done: int,
+    changes: Mapping[str, object],
+    steps: int | None,
+    minutes: float | None,
+) -> tuple[RunConfig, Trainable]:
+    """For a run that goes on from `done` steps. Its schedule grows, so the rate picks up again."""
+    require(steps is None or minutes is None, "Give --minutes or --steps, not both.")
+    require(steps is None or steps >= 1, "--steps must be at least 1.")
+    total, worlds = done + (steps or max(1, done // 2)), config.num_envs * team.size()
+    lengths = {"learner.iterations": -(-total // worlds), "learner.steps": total}
+    schedule = {name: value for name, value in lengths.items() if name in config.settings}
+    config, task = with_settings(config, task, {**schedule, **changes})
+    return (config if minutes is None else with_budget(config, None, minutes)), task
 
 
 def _same(value: object, stored: object) -> bool:

@@ -8,6 +8,7 @@ import torch
 
 import twinstep_assets
 from twinstep.env.environment import Env
+from twinstep.env.fitted import fit_from_record, with_twin
 from twinstep.env.registry import is_file, load_task
 from twinstep.env.task import Task
 from twinstep.errors import TwinstepError, require, unknown
@@ -87,6 +88,8 @@ def write_run_policy(
 ) -> None:
     training = {key: getattr(config, key) for key in ("algo", "size", "sim", "num_envs", "seed")}
     about = {"task": config.task, "training": training | {"steps": learner.steps}}
+    if config.twin:
+        about["twin"] = config.twin | {"figures": {}}
     if isinstance(task, IsaacLabTask):
         write_network(learner.policy(), spaces, path, about)
     else:
@@ -108,6 +111,11 @@ def policy_task(policy: CheckedModel, task: str | Task | None) -> Task:
     require(
         built.kind == policy.meta["kind"], f"{policy.path} is not a {built.kind} policy, as the task needs."
     )
+    if "twin" in policy.meta and not isinstance(task, Task):  # the best guess at the robot that it is for
+        try:
+            built = with_twin(built, fit_from_record(policy.meta["twin"]))
+        except TwinstepError as error:
+            raise TwinstepError(f"Cannot use the twin inside {policy.path}: {error}") from error
     return dataclasses.replace(built, robot=robot)
 
 

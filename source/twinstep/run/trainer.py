@@ -70,7 +70,16 @@ class TrainingLoop:
         self.collector.close()
 
     def restore(self, folder: RunFolder) -> None:
-        state = team.from_leader(lambda: folder.load_checkpoint(tidy=True))
+        self.load(team.from_leader(lambda: folder.load_checkpoint(tidy=True)), folder)
+        if team.size() == 1 and (experience := folder.load_replay(self.learner.steps)):
+            self.learner.load_experience(experience)
+        elif self.learner.steps and self.learner.experience() is not None and not team.rank():
+            log.info(
+                "The replay was not saved at this checkpoint, so it is refilled before learning goes on."
+            )
+
+    def load(self, state: dict[str, Any], folder: RunFolder) -> None:
+        """Take up a checkpoint from this folder, without its replay."""
         try:
             envs = [state["env"], *state["other_envs"]]
             if team.rank() < len(envs):  # a rank that is new to the run starts fresh worlds
@@ -81,12 +90,6 @@ class TrainingLoop:
             raise TwinstepError(
                 f"The checkpoint in {folder.path} does not fit its task. Has that changed?"
             ) from error
-        if team.size() == 1 and (experience := folder.load_replay(self.learner.steps)):
-            self.learner.load_experience(experience)
-        elif self.learner.steps and self.learner.experience() is not None and not team.rank():
-            log.info(
-                "The replay was not saved at this checkpoint, so it is refilled before learning goes on."
-            )
 
     def how_to_resume(self, folder: RunFolder) -> str:
         return f"{self.command} --resume {folder.path}"

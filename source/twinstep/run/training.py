@@ -7,9 +7,11 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 
+from twinstep.env.fitted import Fit, read_fit, with_twin
 from twinstep.env.registry import is_file, load_task
 from twinstep.env.task import Task
 from twinstep.errors import TwinstepError, require
@@ -18,13 +20,22 @@ from twinstep.learn import team
 from twinstep.learn.acceleration import torch_threads
 from twinstep.motion import load_motions
 from twinstep.robot import Robot, load_robot
-from twinstep.run.config import UNREGISTERED, RunConfig, Trainable, plan_run, with_budget, with_settings
+from twinstep.run.config import (
+    UNREGISTERED,
+    RunConfig,
+    Trainable,
+    fine_tuning,
+    plan_run,
+    with_budget,
+    with_settings,
+)
 from twinstep.run.evaluation import film
 from twinstep.run.folder import RunFolder
 from twinstep.run.interrupts import StopRequest, stop_requests
 from twinstep.run.isaaclab import IsaacLabTask, is_isaaclab
 from twinstep.run.policies import write_run_policy
 from twinstep.run.trainer import Progress, Trainer
+from twinstep.settings import flatten
 from twinstep.view.report import render_report
 
 log = logging.getLogger(__name__)
@@ -57,6 +68,7 @@ def train(
     threads: int | None = None,
     robot: str | Path | Robot | None = None,
     motion: str | Path | None = None,
+    twin: str | Path | None = None,
     settings: Mapping[str, object] | None = None,
     out: str | Path | None = None,
     overlap: bool = True,
@@ -79,6 +91,9 @@ def train(
         robot = load_robot(robot) if isinstance(robot, str | Path) else robot
         built = load_task(task, robot, load_motions(motion) if motion else ())
         name = Path(task).name if is_file(task) else task
+    fit = None if twin is None else read_fit(twin)
+    if fit:
+        built = with_twin(_own_physics(built), fit)
     with team.joined(), contextlib.ExitStack() as stack:
         folder = RunFolder(Path(out) if out is not None else team.from_leader(lambda: fresh_path(name)))
         if team.was_restarted() and team.from_leader(folder.config_file.exists):
@@ -101,6 +116,7 @@ def train(
             overlap=overlap,
             checkpoint_seconds=float(checkpoint_seconds),
             kept_checkpoints=kept_checkpoints,
+            twin=dataclasses.asdict(fit) if fit else None,
         )
         stop = stack.enter_context(stop_requests())
         trainer = stack.enter_context(contextlib.closing(Trainer(config, built)))
@@ -141,6 +157,64 @@ def resume(
         if trainer.share_done() >= 1 and not team.rank():
             log.info("This run has spent its budget. To train on, give a larger --steps or --minutes.")
         return _run(trainer, folder, stop, video, on_progress)
+
+
+def fine_tune(
+    run: str | Path,
+    *,
+    out: str | Path | None = None,
+    twin: str | Path | Fit | None = None,
+    residual: dict[str, Any] | None = None,
+    task: str | Task | None = None,
+    minutes: float | None = None,
+    steps: int | None = None,
+    threads: int | None = None,
+    seed: int | None = None,
+    settings: Mapping[str, object] | None = None,
+    video: bool = True,
+    on_progress: OnProgress | None = None,
+) -> TrainResult:
+    """Train a run's networks on in a new folder, with a fresh replay. The run itself is left as it is.
+
+    The budget is on top of the run's, and by default half as many steps again.
+    """
+    source = RunFolder(Path(run))
+    with team.joined(), contextlib.ExitStack() as stack:
+        config = team.from_leader(source.read_config)
+        folder = RunFolder(
+            Path(out) if out is not None else team.from_leader(lambda: fresh_path(config.task))
+        )
+        team.from_leader(folder.require_unused)
+        state = team.from_leader(source.load_checkpoint)
+        if twin is not None:
+            config = in_twin(config, twin, task)
+        given = {"residual": residual, "threads": threads, "seed": seed}
+        config = dataclasses.replace(config, **{key: x for key, x in given.items() if x is not None})  # type: ignore[arg-type]
+        done = state["learner"]["steps"]
+        config, built = fine_tuning(config, config.rebuild_task(task), done, settings or {}, steps, minutes)
+        stop = stack.enter_context(stop_requests())
+        trainer = stack.enter_context(contextlib.closing(Trainer(config, built)))
+        trainer.load(state | {"seconds": 0.0}, source)
+        team.from_leader(lambda: stack.enter_context(folder.locked()))
+        team.from_leader(folder.require_unused)
+        return _run(trainer, folder, stop, video, on_progress)
+
+
+def in_twin(config: RunConfig, twin: str | Path | Fit, task: str | Task | None = None) -> RunConfig:
+    """The configuration of the same run, had it been started with this twin."""
+    require(
+        not (config.twin or config.residual),
+        "This run was trained in a twin already. Start from the run that was trained without one.",
+    )
+    fit = twin if isinstance(twin, Fit) else read_fit(twin)
+    centred = flatten(with_twin(_own_physics(config.rebuild_task(task)), fit), "task.")
+    return dataclasses.replace(config, twin=dataclasses.asdict(fit), settings=config.settings | centred)
+
+
+def _own_physics(task: Trainable) -> Task:
+    if not isinstance(task, Task):
+        raise TwinstepError("An Isaac Lab task has its own physics. Leave --twin out.")
+    return task
 
 
 def _run(

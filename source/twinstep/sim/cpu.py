@@ -24,7 +24,7 @@ class CpuSimulator(TensorState):
     device = torch.device("cpu")
 
     def __init__(self, scene: Scene, variation: Variation, threads: int) -> None:
-        _keep_log_off_disk()
+        keep_log_off_disk()
         self.scene = scene
         model = copy.copy(scene.model)
         # Left alone, MuJoCo would reset a world that turns non-finite and report success.
@@ -93,7 +93,7 @@ class CpuSimulator(TensorState):
         return {"integration": torch.from_numpy(self.batch.state)}
 
 
-def _keep_log_off_disk() -> None:
+def keep_log_off_disk() -> None:
     """MuJoCo would write MUJOCO_LOG.TXT into the working directory. We count its warnings instead."""
     config = mujoco.MjLogConfig.get()
     config.logto_file = False

@@ -10,6 +10,7 @@ from twinstep.errors import require
 from twinstep.robot import Robot
 from twinstep.robot.arm import Arm
 from twinstep.sim.gauges import add_gauges
+from twinstep.sim.dynamics import Dynamics
 from twinstep.sim.props import Prop, furnish
 from twinstep.sim.terrain import Terrain
 
@@ -32,6 +33,8 @@ class Physics:
     """What lies on an arm's table."""
     gauged: bool = False
     """Whether an arm's contact forces and depths are sensed too: see `twinstep.sim.gauges`."""
+    dynamics: Dynamics | None = None
+    """How the robot differs from its description, which still gives the commanded gains."""
 
     def __post_init__(self) -> None:
         require(1e-4 <= self.time_step <= 0.05, "time_step must lie between 0.0001 and 0.05 s.")
@@ -105,6 +108,8 @@ class Scene:
         spec = mujoco.MjSpec.from_string(self.robot.mjcf)
         for element in [*spec.sensors, *spec.actuators, *spec.keys]:
             spec.delete(element)
+        if self.physics.dynamics:
+            self.physics.dynamics.reshape(spec, self.robot)
         for name in self.physics.welded:
             _weld(spec, name, self.robot.motors[name].default)
         for name in self.joints:
@@ -119,11 +124,14 @@ class Scene:
 
     def _add_servo(self, spec: mujoco.MjSpec, name: str) -> None:
         motor, joint = self.robot.motors[name], spec.joint(name)
-        joint.armature = motor.armature
-        joint.frictionloss = self.physics.joint_friction
+        own = (self.physics.dynamics or Dynamics()).joint(name)
+        joint.armature = motor.armature if own.armature is None else own.armature
+        joint.frictionloss = self.physics.joint_friction if own.friction is None else own.friction
+        joint.damping[0] += max(own.damping, 0.0)
         joint.actfrclimited = mujoco.mjtLimited.mjLIMITED_FALSE
         servo = spec.add_actuator(name=name, target=name, trntype=mujoco.mjtTrn.mjTRN_JOINT)
-        servo.set_to_position(kp=motor.kp, kv=motor.kd)
+        kp, kd = own.servo(motor.kp, motor.kd)
+        servo.set_to_position(kp=kp, kv=kd)
         servo.forcelimited = mujoco.mjtLimited.mjLIMITED_TRUE
         servo.forcerange = [-motor.torque_limit, motor.torque_limit]
 

@@ -28,13 +28,13 @@ class Variation:
 
     @classmethod
     def nominal(cls, scene: Scene, num_worlds: int) -> "Variation":
-        model, motors = scene.model, [scene.robot.motors[name] for name in scene.joints]
+        model = scene.model
         return cls(
             friction=_tile(model.geom(GROUND).friction[0], num_worlds),
             body_mass=_tile(model.body_mass, num_worlds),
             body_com=_tile(model.body_ipos, num_worlds),
-            kp=_tile([motor.kp for motor in motors], num_worlds),
-            kd=_tile([motor.kd for motor in motors], num_worlds),
+            kp=_tile(model.actuator_gainprm[:, 0], num_worlds),
+            kd=_tile(-model.actuator_biasprm[:, 2], num_worlds),
         )
 
     @property

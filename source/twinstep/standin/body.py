@@ -5,6 +5,7 @@ import numpy as np
 
 from twinstep.robot import Robot
 from twinstep.sim import Physics, Scene
+from twinstep.sim.dynamics import Dynamics
 from twinstep.sim.scene import GROUND
 from twinstep_deploy.link import Order, Reading
 
@@ -20,8 +21,11 @@ _STEADYING = (600.0, 15.0)  # an operator's hand, in N·m per rad and per rad/s
 class Body:
     """Arrays follow the joints of the robot's description. It starts limp, on a raised gantry."""
 
-    def __init__(self, robot: Robot, seed: int = 0) -> None:
-        spec = Scene(robot, Physics(TIME_STEP, joint_friction=JOINT_FRICTION)).spec()
+    def __init__(self, robot: Robot, seed: int = 0, hidden: Dynamics | None = None) -> None:
+        spec = Scene(robot, Physics(TIME_STEP, joint_friction=JOINT_FRICTION, dynamics=hidden)).spec()
+        self.hidden = hidden or Dynamics()
+        self._gain = np.array([self.hidden.joint(name).gain for name in robot.motors])
+        self._lost_damping = np.array([max(-self.hidden.joint(name).damping, 0) for name in robot.motors])
         for geom in spec.geoms:
             if geom.name != GROUND and geom.parent.name not in robot.roles.feet:
                 geom.conaffinity = 1  # a robot that falls must land on something
@@ -52,7 +56,8 @@ class Body:
         self.hooked, self.data.qfrc_applied[:] = False, 0
 
     def obey(self, order: Order) -> None:
-        bias = order.kp * order.target + order.torque, -order.kp, -order.kd
+        kp, kd = self._gain * order.kp, (self._gain * order.kd - self._lost_damping).clip(min=0)
+        bias = kp * order.target + self._gain * order.torque, -kp, -kd
         self.model.actuator_biasprm[self._servos, :3] = np.transpose(bias)
 
     def step(self) -> None:
@@ -72,7 +77,7 @@ class Body:
         return Reading(
             joint_pos=noise(data.qpos[7:][servos], _NOISE["joint_pos"]),
             joint_vel=noise(data.qvel[6:][servos], _NOISE["joint_vel"]),
-            joint_torque=data.actuator_force[servos],
+            joint_torque=data.actuator_force[servos] / self._gain,  # a motor knows only its current
             temperature=self.temperature.copy(),
             imu_quat=data.qpos[3:7].copy(),
             imu_gyro=noise(data.qvel[3:6], _NOISE["imu_gyro"]),

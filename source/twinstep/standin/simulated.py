@@ -60,7 +60,7 @@ class SimulatedRobot:
             self.orders += 1
             sound = np.isfinite([order.target, order.kp, order.kd, order.torque]).all()
             if sound and self._random.random() >= self.loss:
-                self._inward.put(order, self.time + self.delay)
+                self._inward.put(order, self.time + self.delay + self.body.hidden.delay)
 
     def advance(self, steps: int = 1) -> None:
         """Run the physics, then publish the state."""

@@ -1,0 +1,139 @@
+"""The learned part of a world model: forces that the rigid-body physics lacks, and how unsure it is."""
+
+import base64
+import copy
+import dataclasses
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from twinstep import rotations
+from twinstep.env.environment import Env
+from twinstep.env.task import Event, Sensors, Task
+from twinstep.errors import TwinstepError, require
+from twinstep.records import read_record
+
+FORMAT, WIDTH = 1, 64
+PER_JOINT = 6
+"""Features of each joint. The base's six follow them."""
+_LARGEST_SHIFT, _LARGEST_KICK = 0.4, 0.15  # rad; m/s and rad/s in a control period
+_FAMILIAR = 4.0  # deviations from the logs' mean, beyond which the network is not asked to extrapolate
+
+
+def features(angles: Tensor, speeds: Tensor, targets: Tensor, quat: Tensor, spin: Tensor) -> Tensor:
+    """`targets` is rows × 3 × joints: the new target, its change, and the change before that."""
+    target, change, earlier = targets.unbind(1)
+    own = [target - angles, speeds / 20, (5 * speeds).tanh() / 50, change, earlier, angles / 20]
+    return torch.cat([*own, rotations.down(quat), spin], 1)
+
+
+class ResidualNetwork(nn.Module):
+    """Gives a shift of each servo's target, which is a torque, and a kick to the base in its own frame.
+
+    Also the log of the error to expect in the joints' angles, their speeds and the base's spin.
+    """
+
+    mean: Tensor
+    deviation: Tensor
+    usual_error: Tensor
+
+    def __init__(self, joints: int) -> None:
+        super().__init__()
+        inputs, self.sizes = PER_JOINT * joints + 6, [joints, 6, 2 * joints + 3]
+        self.register_buffer("mean", torch.zeros(inputs))
+        self.register_buffer("deviation", torch.ones(inputs))
+        self.register_buffer("usual_error", torch.ones(self.sizes[2]))
+        # A weak or late motor is linear in its own features, and stays so where exploration leaves the logs.
+        self.own = nn.Parameter(torch.zeros(PER_JOINT, joints))
+        self.body = nn.Sequential(nn.Linear(inputs, WIDTH), nn.SiLU(), nn.Linear(WIDTH, WIDTH), nn.SiLU())
+        self.head = nn.Linear(WIDTH, sum(self.sizes))
+        nn.init.zeros_(self.head.weight)
+        nn.init.zeros_(self.head.bias)
+
+    def parts(self, seen: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Each joint's linear shift, the network's shifts and kicks before their bounds, and the log errors."""
+        output = self.head(self.body(((seen - self.mean) / self.deviation).clamp(-_FAMILIAR, _FAMILIAR)))
+        linear = (seen[..., :-6].unflatten(-1, self.own.shape) * self.own).sum(-2)
+        free, unsure = output.split([self.sizes[0] + 6, self.sizes[2]], -1)
+        return linear, free / 20, self.usual_error.log() + 3 * (unsure / 3).tanh()
+
+    def forward(self, seen: Tensor) -> tuple[Tensor, Tensor]:
+        linear, free, log_error = self.parts(seen)
+        shift = (linear + free[..., :-6]).clamp(-_LARGEST_SHIFT, _LARGEST_SHIFT)
+        return torch.cat([shift, free[..., -6:].clamp(-_LARGEST_KICK, _LARGEST_KICK)], -1), log_error
+
+
+def kick_in_world(quat: Tensor, kick: Tensor) -> Tensor:
+    """As the simulator lays out the base's velocities."""
+    return torch.cat([rotations.rotate(quat, kick[:, :3]), kick[:, 3:]], 1)
+
+
+class Residual(Event):
+    """As in LIFT, the model's uncertainty disturbs what the actor senses, and not the physics."""
+
+    def __init__(self, joints: tuple[str, ...], network: ResidualNetwork) -> None:
+        self.joints, self._networks = joints, {torch.device("cpu"): network.requires_grad_(False)}
+
+    def reset(self, env: Env, mask: Tensor) -> None:
+        if env.device not in self._networks:
+            self._networks[env.device] = copy.deepcopy(self._networks[torch.device("cpu")]).to(env.device)
+        self._errors(env).masked_fill_(mask[:, None], 0)
+
+    def actuate(self, env: Env, targets: Tensor) -> None:
+        own, truth = self._columns(env, env.scene.joints), env.truth
+        angles, speeds = env.sim.qpos[:, env.scene.angles], env.sim.qvel[:, env.scene.speeds]
+        change = env.buffer("target_change", len(env.scene.joints))
+        recent = torch.stack([env.target, change, change - env.target_jerk], 1)
+        chosen = (part.index_select(-1, own) for part in (angles, speeds, recent))
+        forces, log_error = self._networks[env.device](features(*chosen, truth.base_quat, truth.spin_in_base))  # type: ignore[call-arg]
+        targets.index_add_(2, own, forces[:, None, :-6].expand(-1, targets.shape[1], -1))
+        env.sim.push(kick_in_world(truth.base_quat, forces[:, -6:]))
+        self._errors(env).copy_(log_error.exp())
+
+    def sense(self, env: Env, sensors: Sensors) -> None:
+        errors, own = self._errors(env), self._columns(env, env.task.robot.joints())
+        angles, speeds, spin = (errors * env.random.normal(*errors.shape)).split([len(own), len(own), 3], 1)
+        for name, noise in (("joint_pos", angles), ("joint_vel", speeds)):
+            if name in sensors:
+                sensors[name].index_add_(1, own, noise)
+        if "imu_gyro" in sensors:
+            sensors["imu_gyro"].add_(spin)
+
+    def _errors(self, env: Env) -> Tensor:
+        return env.buffer("model_errors", 2 * len(self.joints) + 3)
+
+    def _columns(self, env: Env, among: tuple[str, ...]) -> Tensor:
+        return env.constant([among.index(name) for name in self.joints], torch.long)
+
+
+@dataclass(frozen=True)
+class _Stored:
+    format: int
+    joints: tuple[str, ...]
+    weights: dict[str, str]
+    """Little-endian float32, in base 64."""
+
+
+def residual_to_record(joints: tuple[str, ...], network: ResidualNetwork) -> dict[str, Any]:
+    state = network.state_dict().items()
+    weights = {name: base64.b64encode(x.numpy().astype("<f4").tobytes()).decode() for name, x in state}
+    return dataclasses.asdict(_Stored(FORMAT, joints, weights))
+
+
+def with_residual(task: Task, record: dict[str, Any]) -> Task:
+    require(record.get("format") == FORMAT, "This run's world model is from a later twinstep. Upgrade.")
+    stored = read_record(_Stored, record, "residual")
+    moving = task.robot.motors.keys() - set(task.physics.welded)
+    require(set(stored.joints) <= moving, "This run's world model has joints that its task does not move.")
+    with torch.random.fork_rng(devices=[]):
+        network = ResidualNetwork(len(stored.joints))
+    try:
+        for name, tensor in network.state_dict().items():
+            values = np.frombuffer(base64.b64decode(stored.weights[name]), "<f4").reshape(tensor.shape)
+            tensor.copy_(torch.tensor(values))
+    except (KeyError, ValueError) as error:
+        raise TwinstepError("This run's world model is damaged. Adapt the original run again.") from error
+    return dataclasses.replace(task, events=task.events | {"residual": Residual(stored.joints, network)})
