@@ -6,8 +6,11 @@ from typing import Literal
 
 import mujoco
 
+from twinstep.sim.scenery import PREFIX, Scenery
+
 Vector = tuple[float, float, float]
 _TABLE, _LOOSE, _FINGER, _FURNITURE = 1, 2, 4, 8
+_UNSEEN_GROUP = 3
 _KINDS = {"box": mujoco.mjtGeom.mjGEOM_BOX, "cylinder": mujoco.mjtGeom.mjGEOM_CYLINDER}
 
 
@@ -26,6 +29,8 @@ class Prop:
     shapes: tuple[Shape, ...]
     mass: float | None = None
     """Without one it is furniture, which a reset can place but the arm cannot move."""
+    scenery: Scenery | None = None
+    """The scanned place in which it lies. A prop without shapes is one of that place's objects."""
 
 
 def furnish(
@@ -37,7 +42,9 @@ def furnish(
             _make_solid(geom, _FINGER, _TABLE)
             geom.condim = 4  # a pad resists twisting, though it may touch at one point
     _make_solid(table, _TABLE, 0)
-    for prop in props:
+    if props and props[0].scenery:
+        _add_scenery(spec, table, props[0].scenery)
+    for prop in (prop for prop in props if prop.shapes):
         body = spec.worldbody.add_body(name=prop.name)
         if prop.mass:
             body.add_freejoint()
@@ -57,6 +64,16 @@ def furnish(
     spec.option.cone, spec.option.impratio = mujoco.mjtCone.mjCONE_ELLIPTIC, 10
     # Implicit damping slows the arm after contacts are solved, which throws a held object out sideways.
     spec.option.integrator = mujoco.mjtIntegrator.mjINT_EULER
+
+
+def _add_scenery(spec: mujoco.MjSpec, table: mujoco.MjsGeom, scenery: Scenery) -> None:
+    scenery.add_to(spec)
+    table.group = _UNSEEN_GROUP
+    for geom in (geom for geom in spec.geoms if geom.contype and geom.parent.name.startswith(PREFIX)):
+        if geom.parent.name.removeprefix(PREFIX) in scenery.loose:
+            _make_solid(geom, _LOOSE, _TABLE | _LOOSE | _FINGER | _FURNITURE)
+        else:
+            _make_solid(geom, _FURNITURE, _FINGER)
 
 
 def _make_solid(geom: mujoco.MjsGeom, kind: int, touches: int) -> None:

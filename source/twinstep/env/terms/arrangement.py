@@ -3,6 +3,7 @@
 import itertools
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,7 +12,8 @@ from twinstep import rotations
 from twinstep.env.environment import Env
 from twinstep.env.task import Event
 from twinstep.errors import require, unknown
-from twinstep.randomness import Range
+from twinstep.randomness import Random, Range
+from twinstep.robot.arm import Arm
 from twinstep.sim.cameras import Look
 from twinstep.sim.props import Prop, Vector
 
@@ -51,6 +53,15 @@ class Catalogue:
             self.objects + self.unseen_objects, self.goals or ("",), self.phrasings + self.unseen_phrasings
         )
         return tuple(phrasing.format(object=thing, goal=goal) for thing, goal, phrasing in choices)
+
+
+class Layout(NamedTuple):
+    """Worlds × props."""
+
+    loose: Tensor
+    """× position and quaternion."""
+    furniture: Tensor
+    """× x and y."""
 
 
 @dataclass(frozen=True)
@@ -106,21 +117,33 @@ class Arrangement(Event):
         first, count = (len(seen), len(unseen)) if self.split == split else (0, len(seen))
         return first + (env.random.uniform(env.num_envs) * count).long()
 
-    def _place(self, env: Env, loose: list[Prop], furniture: list[Prop]) -> None:
-        worlds, random, arm = env.num_envs, env.random, env.scene.arm
-        lanes = random.uniform(worlds, len(loose)).argsort(1) - (len(loose) - 1) / 2
-        for lane, prop in zip(lanes.T, loose, strict=True):
+    def draw_layout(self, random: Random, arm: Arm, worlds: int, loose: int, furniture: int) -> Layout:
+        poses, places = [], [torch.zeros(worlds, 0, 2, device=random.device)]
+        for lane in (random.uniform(worlds, loose).argsort(1) - (loose - 1) / 2).T:
             azimuth = self.lane_width * (lane + random.around_zero(worlds, reach=0.12))
             reach = random.uniform(worlds, within=self.object_reach)
-            height = torch.full_like(reach, env.scene.model.geom_aabb[_first_geom(env, prop), 5])
-            position = arm.point(torch.stack([azimuth, reach, height], 1))
+            position = arm.point(torch.stack([azimuth, reach, torch.zeros_like(reach)], 1))
             turn = rotations.from_yaw(random.around_zero(worlds, reach=torch.pi))
-            env.start.qpos[:, env.scene.prop_state(prop.name)] = torch.cat([position, turn], 1)
+            poses.append(torch.cat([position, turn], 1))
         side = random.around_zero(worlds).sign()
-        for index, prop in enumerate(furniture):
+        for index in range(furniture):
             azimuth = side * (-1) ** index * random.uniform(worlds, within=self.goal_azimuth)
             place = torch.stack([azimuth, random.uniform(worlds, within=self.goal_reach), side], 1)
-            env.start.qpos[:, env.scene.prop_state(prop.name)] = arm.point(place)[:, :2]
+            places.append(arm.point(place)[:, None, :2])
+        return Layout(torch.stack(poses, 1), torch.cat(places, 1))
+
+    def _layout(self, env: Env, loose: int, furniture: int) -> Layout:
+        return self.draw_layout(env.random, env.scene.arm, env.num_envs, loose, furniture)
+
+    def _rest_heights(self, env: Env, loose: list[Prop]) -> list[float]:
+        model = env.scene.model
+        return [float(model.geom_aabb[model.body(prop.name).geomadr[0], 5]) for prop in loose]
+
+    def _place(self, env: Env, loose: list[Prop], furniture: list[Prop]) -> None:
+        poses, places = self._layout(env, len(loose), len(furniture))
+        poses[..., 2] = env.constant(self._rest_heights(env, loose))
+        for prop, state in zip(loose + furniture, poses.unbind(1) + places.unbind(1), strict=True):
+            env.start.qpos[:, env.scene.prop_state(prop.name)] = state
 
     def _choose_objects(self, env: Env, loose: list[Prop], target: Tensor) -> Tensor:
         """For each loose prop, an index into the catalogue's objects."""
@@ -139,6 +162,9 @@ class Arrangement(Event):
             appeal = appeal * (colour != colour[chosen[-1]][:, None])
         return torch.stack(chosen, 1)
 
+    def _object_colours(self) -> list[Vector]:
+        return [COLOURS[name.split()[0]] for name in self.catalogue.objects + self.catalogue.unseen_objects]
+
     def _draw_look(self, env: Env, objects: Tensor) -> Look:
         catalogue, worlds, random = self.catalogue, env.num_envs, env.random
 
@@ -146,10 +172,9 @@ class Arrangement(Event):
             return env.constant([part for colour in colours for part in colour]).view(-1, 3)
 
         table = self._draw(env, catalogue.tables, catalogue.unseen_tables, "tables")
-        things = catalogue.objects + catalogue.unseen_objects
         colours = [
             palette([*catalogue.tables, *catalogue.unseen_tables])[table, None],
-            palette([COLOURS[name.split()[0]] for name in things])[objects],
+            palette(self._object_colours())[objects],
             palette([COLOURS[name.split()[0]] for name in catalogue.goals]).expand(worlds, -1, -1),
         ]
         light = env.constant([-0.15, 0.1, -0.5]) + 0.5 * random.around_zero(worlds, 3, reach=self.light_noise)
@@ -167,7 +192,3 @@ def _sorted_props(env: Env) -> tuple[list[Prop], list[Prop]]:
     loose = [prop for prop in props if prop.mass]
     require(loose and props[: len(loose)] == loose, "List at least one loose prop, and all before furniture.")
     return loose, props[len(loose) :]
-
-
-def _first_geom(env: Env, prop: Prop) -> int:
-    return int(env.scene.model.body(prop.name).geomadr[0])

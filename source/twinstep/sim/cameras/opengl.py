@@ -24,7 +24,7 @@ class OpenGlCameras:
         self._model, self._data = model, mujoco.MjData(model)
         self._ids = [model.camera(name).id for name in names]
         model.vis.global_.offwidth = model.vis.global_.offheight = _SHEET
-        _shared_context().make_current()
+        shared_context().make_current()
         self._context = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_50)
         self._scene, self._options = mujoco.MjvScene(model, model.ngeom + 16), mujoco.MjvOption()
         for flag in ("SHADOW", "REFLECTION", "SKYBOX", "HAZE"):
@@ -39,7 +39,7 @@ class OpenGlCameras:
         fields.append((data.qpos, qpos.cpu().numpy()))
         shape = (len(qpos), len(self._ids))
         position, rotation = np.empty((*shape, 3), np.float32), np.empty((*shape, 9), np.float32)
-        _shared_context().make_current()
+        shared_context().make_current()
         mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._context)
         sheets, tile = [], 0
         for world in range(len(qpos)):
@@ -74,7 +74,7 @@ class OpenGlCameras:
 
 
 @cache
-def _shared_context() -> Any:
+def shared_context() -> Any:
     """One for the process, so that cameras free their buffers in the context that made them."""
     wanted = os.environ.get("TWINSTEP_GL") or os.environ.get("MUJOCO_GL")
     backend = wanted or {"linux": "egl", "darwin": "cgl"}.get(sys.platform, "glfw")

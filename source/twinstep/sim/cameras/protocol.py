@@ -70,9 +70,11 @@ def model_fields(model: mujoco.MjModel, look: Look) -> dict[str, Tensor]:
         return nominal.repeat(worlds, 1, 1)
 
     colours, position, quat = tiled("geom_rgba"), tiled("cam_pos"), tiled("cam_quat")
-    props = range(model.nbody - look.colours.shape[1] + 1, model.nbody)
+    moving = model.body_jntnum.nonzero()[0]
+    props = moving[len(moving) - look.colours.shape[1] + 1 :]
     for index, body in enumerate([0, *props]):
-        colours[:, model.geom_bodyid == body, :3] = look.colours[:, index, None]
+        plain = (model.geom_bodyid == body) & (model.geom_matid < 0)  # a scanned surface keeps its picture
+        colours[:, plain, :3] = look.colours[:, index, None]
     fixed = model.body_weldid[model.cam_bodyid] == 0
     position[:, fixed] += look.camera_shift[:, None, :3]
     turn = rotations.from_small_angles(look.camera_shift[:, None, 3:])

@@ -24,7 +24,7 @@ class WarpCameras:
             self._data = mjw.make_data(model, worlds, nconmax=1, njmax=1)
             active = [index in self._ids for index in range(model.ncam)]
             self._context = mjw.create_render_context(
-                model, worlds, (size, size), render_rgb=True, use_textures=False, cam_active=active
+                model, worlds, (size, size), render_rgb=True, use_textures=model.ntex > 0, cam_active=active
             )
             self._pixels = wp.zeros((worlds, size, size), wp.vec3)
 

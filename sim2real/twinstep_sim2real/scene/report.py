@@ -1,0 +1,92 @@
+"""A page with the pictures and the twin's renders side by side. It needs no script and no network."""
+
+import logging
+from html import escape
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from twinstep.errors import TwinstepError
+from twinstep.sim.cameras.still import StillCamera
+from twinstep.sim.scenery import read_spec
+from twinstep_sim2real.scene.views import View, evenly
+
+_PAIRS, _LONGEST = 8, 640
+_STYLE = """
+body { font: 15px system-ui, sans-serif; max-width: 1280px; margin: 2em auto; padding: 0 1em; color: #1d2733 }
+figure { margin: 1em 0 } img { max-width: 100% } td, th { padding-right: 2em; text-align: left }
+"""
+_SCALES = {
+    "board": "from the marker board",
+    "length": "from a known length",
+    "none": "none: sizes are guesses",
+}
+_log = logging.getLogger("twinstep")
+
+
+def compare(folder: Path, views: list[View]) -> list[dict[str, Any]]:
+    """Saves each pair as a picture, with how much of it the twin covers and how alike the two are there."""
+    spec, cameras, pairs = read_spec(folder), {}, []
+    (folder / "report").mkdir()
+    for number, index in enumerate(evenly(len(views), _PAIRS)):
+        view, file = views[index].shrunk(_LONGEST), f"report/{number}.jpg"
+        try:
+            if view.size not in cameras:
+                cameras[view.size] = StillCamera(spec, *view.size)
+        except TwinstepError as error:
+            _log.warning(f"The report has no renders. {error}")
+            break
+        render = cameras[view.size].take(view.position, view.rotation, view.focal)
+        covered = cameras[view.size].depth() > 0
+        error_squared = np.square(render.astype(float) - view.image)[covered].sum() / max(
+            1, 3 * covered.sum()
+        )
+        Image.fromarray(np.hstack([view.image, render])).save(folder / file, quality=85)
+        psnr = 10 * np.log10(255**2 / max(error_squared, 1)) if covered.any() else 0
+        pairs.append(
+            {
+                "view": view.name,
+                "file": file,
+                "covered": round(float(covered.mean()), 3),
+                "psnr": round(float(psnr), 1),
+            }
+        )
+    return pairs
+
+
+def render_report(record: dict[str, Any]) -> str:
+    def row(*cells: object, tag: str = "td") -> str:
+        return "<tr>" + "".join(f"<{tag}>{escape(str(cell))}</{tag}>" for cell in cells) + "</tr>"
+
+    def millimetres(values: list[float], between: str) -> str:
+        return between.join(f"{1000 * value:.0f}" for value in values)
+
+    facts = [
+        row("Views placed", f"{record['placed']} of {record['views']}"),
+        row("Scale", _SCALES[record["scale"]]),
+    ]
+    facts.append(row("Table", "found" if record["table"] else "not found"))
+    objects = [row("Object", "Shape", "Place, mm", "Size, mm", "Mass, g", tag="th")] + [
+        row(
+            each["name"],
+            each["shape"],
+            millimetres(each["position"][:2], ", "),
+            millimetres(each["size"], " × "),
+            f"{1000 * each['mass']:.0f}",
+        )
+        for each in record["objects"]
+    ]
+    figures = (
+        f'<figure><img src="{pair["file"]}" alt="The picture beside the twin"><figcaption>{escape(pair["view"])}: '
+        f"the twin covers {pair['covered']:.0%}, at {pair['psnr']} dB PSNR</figcaption></figure>"
+        for pair in record["pairs"]
+    )
+    title = escape(f"The twin of {record['source']}")
+    return (
+        f'<!doctype html><html lang="en"><meta charset="utf-8"><title>{title}</title><style>{_STYLE}</style>\n'
+        f"<h1>{title}</h1><table>{''.join(facts)}</table>\n<h2>Objects</h2><table>{''.join(objects)}</table>\n"
+        "<h2>Pictures and renders</h2><p>The picture is on the left. The twin, on the right, leaves out the arm.</p>\n"
+        f"{''.join(figures)}</html>\n"
+    )
