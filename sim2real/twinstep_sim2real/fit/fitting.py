@@ -27,7 +27,7 @@ from twinstep_sim2real.fit.solver import Solver, Trial
 from twinstep_sim2real.fit.windows import Window
 
 MAX_KINDS = 20
-_MOST_STEPS = 12
+_MOST_ROUNDS, _LEAST_SAVING = 5, 0.1
 log = logging.getLogger("twinstep.twin")
 
 
@@ -52,7 +52,7 @@ def fit_robot(
     _require_room(folder)
     recordings = read_logs(logs, robot, units, Path(calibration) if calibration else None)
     fitted, held_out = windows.split([with_base(each, robot, base) for each in recordings], effort)
-    fit = _solve(robot, fitted, threads)
+    fit = solve(robot, fitted, threads)
     figures, predictions = _judge(robot, fit.dynamics, fitted, held_out, threads)
     fit = dataclasses.replace(fit, figures=figures)
     page = render_report(fit, robot, held_out, predictions)
@@ -93,7 +93,7 @@ def with_base(recording: Recording, robot: Robot, base: Base | None) -> Recordin
     return min(walking, hanging, key=misfit)
 
 
-def _solve(robot: Robot, fitted: list[Window], threads: int) -> Fit:
+def solve(robot: Robot, fitted: list[Window], threads: int) -> Fit:
     replays = make_replays(robot, fitted, threads)
     require(len(replays) <= MAX_KINDS, f"The logs have over {MAX_KINDS} sets of gains and rates. Name fewer.")
     log.info("Fitting %s: %s.", robot.name, ", ".join(f"{len(x.windows)} {x.base} windows" for x in replays))
@@ -105,12 +105,11 @@ def _solve(robot: Robot, fitted: list[Window], threads: int) -> Fit:
         key=lambda delay: sum(np.log(np.abs(x.errors(Dynamics(delay))).mean() + 1e-9) for x in replays),
     )
     solver = Solver(parameters, [Trial(replay, parameters.dynamics(values)) for replay in replays], values)
-    stages = ("all joints alike", parameters.by_kind(), 0.04), ("each joint", parameters.each_alone(), 0.015)
-    for stage, groups, least_saving in stages:
-        for step in range(1, _MOST_STEPS + 1):
+    for stage, groups in (("all joints alike", parameters.by_kind()), ("each joint", parameters.each_alone())):
+        for count in range(1, _MOST_ROUNDS + 1):
             saving = solver.improve(groups)
-            log.info("  %s, step %d: the misfit fell by %.1f%%", stage, step, 100 * saving)
-            if saving < least_saving:
+            log.info("  %s, round %d: the misfit fell by %.0f%%", stage, count, 100 * saving)
+            if saving < _LEAST_SAVING:
                 break
     intervals, known = {}, set()
     for each, value, deviation in zip(parameters.all, solver.values, solver.deviations(), strict=True):

@@ -1,28 +1,40 @@
-"""The base's height and velocity, which no sensor gives, from the feet that are on the ground."""
+"""A walking robot's state, with the height and velocity that no sensor gives, from the feet on the ground."""
 
 import mujoco
 import numpy as np
 
+from twinstep.robot import Robot
 from twinstep.robot.description import lowest_point
 from twinstep_sim2real.fit.recording import Array
+from twinstep_sim2real.fit.windows import Window
 
-SINKING = 0.002  # m, of a loaded sole into MuJoCo's floor
+DOUBT = np.array([0.003, 0.1, 0.1, 0.1])
+"""Of that height and velocity."""
+_SINKING = 0.002  # m, of a loaded sole into MuJoCo's floor
 _SHARING = 0.001  # m above the lowest sole at which another counts for 1/e as much
+_AROUND = np.array([0, -0.04, -0.02, 0.02, 0.04])  # s; the median over these ignores a foot that is just landing
 
 
-def put_on_ground(model: mujoco.MjModel, qpos: Array, qvel: Array) -> None:
-    """In each row, set the height and velocity at which the lowest soles rest on the floor."""
-    data, jacobian = mujoco.MjData(model), np.zeros((3, model.nv))
-    soles = np.flatnonzero((model.geom_conaffinity > 0) & (model.geom_bodyid > 0))
-    qpos[:, :3] = qvel[:, :3] = 0
-    for position, velocity in zip(qpos, qvel, strict=True):
-        data.qpos[:] = position
-        mujoco.mj_kinematics(model, data)
-        mujoco.mj_comPos(model, data)
-        heights = np.array([lowest_point(model, data, sole) for sole in soles])
-        shares = np.exp((heights.min() - heights) / _SHARING)
-        slip = np.zeros(3)
-        for sole, share in zip(soles, shares / shares.sum(), strict=True):
-            mujoco.mj_jacGeom(model, data, jacobian, None, sole)
-            slip += share * (jacobian @ velocity)
-        position[2], velocity[:3] = -heights.min() - SINKING, -slip
+def height_and_velocity(robot: Robot, windows: list[Window]) -> Array:
+    """Of the base at each window's start, if the lowest soles rest on a level floor."""
+    model, data, soles = robot.model, mujoco.MjData(robot.model), robot.soles()
+    order = [robot.joints().index(model.joint(index).name) for index in range(1, model.njnt)]
+    found, jacobian = np.zeros((len(windows), len(_AROUND), 4)), np.zeros((3, model.nv))
+    for window, rows in zip(windows, found, strict=True):
+        each = window.recording
+        assert each.imu_quat is not None
+        assert each.imu_gyro is not None
+        samples = (window.first + _AROUND / each.interval).round().astype(int).clip(0, len(each.time) - 1)
+        for sample, row in zip(samples, rows, strict=True):
+            data.qpos[:3], data.qpos[3:7], data.qpos[7:] = 0, each.imu_quat[sample], each.angles[sample, order]
+            data.qvel[3:6], data.qvel[6:] = each.imu_gyro[sample], each.velocities[sample, order]
+            mujoco.mj_kinematics(model, data)
+            mujoco.mj_comPos(model, data)
+            heights = np.array([lowest_point(model, data, sole) for sole in soles])
+            shares = np.exp((heights.min() - heights) / _SHARING)
+            row[0] = -heights.min() - _SINKING
+            for sole, share in zip(soles, shares / shares.sum(), strict=True):
+                if share > 0.01:
+                    mujoco.mj_jacGeom(model, data, jacobian, None, sole)
+                    row[1:] -= share * (jacobian @ data.qvel)
+    return np.c_[found[:, 0, 0], np.median(found[..., 1:], 1)]

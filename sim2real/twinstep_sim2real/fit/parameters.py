@@ -37,8 +37,8 @@ class Parameter:
         return half_width <= max(_KNOWN_WITHIN * abs(value), self.negligible)
 
     def probe(self, value: float) -> float:
-        """A step for finite differences."""
-        step = max(0.02 * abs(value) * (self.kind != "delay"), 0.2 * self.negligible)
+        """A step for finite differences, so small that it seldom moves a footfall to another physics step."""
+        step = 0.002 * self.negligible
         return step if value + step <= self.bounds[1] else -step
 
 

@@ -14,7 +14,7 @@ from twinstep.run.evaluation import FINE_TIME_STEP, JOINT_FRICTION
 from twinstep.sim import Physics, Scene
 from twinstep.sim.cpu import keep_log_off_disk
 from twinstep.sim.dynamics import Dynamics, carrier
-from twinstep_sim2real.fit.odometry import put_on_ground
+from twinstep_sim2real.fit.odometry import DOUBT, height_and_velocity
 from twinstep_sim2real.fit.recording import Array, Mask, resample
 from twinstep_sim2real.fit.windows import Window
 
@@ -104,9 +104,9 @@ class Replay:
                     each.imu_gyro[first] * (self.base != "fixed"),
                 )
         if self.base == "walking":
-            put_on_ground(model, qpos, qvel)
             self.loose = np.r_[2, model.nq + np.arange(3)]
-            self.doubt = np.tile([0.003, 0.15, 0.15, 0.15], (len(qpos), 1))
+            self._starts[:, self.loose] = height_and_velocity(self.robot, self.windows)
+            self.doubt = np.tile(DOUBT, (len(qpos), 1))
         else:
             speed = 0.3 if self.windows[0].recording.speeds is None else 0.03
             self.loose = np.r_[self._angles, model.nq + self._dofs]

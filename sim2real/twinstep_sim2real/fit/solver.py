@@ -15,8 +15,10 @@ from twinstep_sim2real.fit.recording import Array
 from twinstep_sim2real.fit.replay import Replay
 
 _OUTLIER = 2.5  # deviations, from which an error counts for less: a foot's early landing, a jaw on an object
-_NUDGE = 0.05
+_NUDGE = 0.001
+_JUMP = 30.0  # times the usual slope: the probe has moved a footfall, and says nothing of the trend
 _FLOOR = 1e-5  # of a deviation, for logs without noise
+_REUSES, _WORTH_REUSING = 5, 0.01
 _SHARES = (1.0, 0.4, 0.1)  # of a step, tried in turn
 
 
@@ -35,6 +37,9 @@ class Trial:
         bounded = np.tanh(errors / (_OUTLIER * self._deviation))
         following = (bounded[:, 1:] * bounded[:, :-1]).sum((0, 1)) / (np.square(bounded).sum((0, 1)) + 1e-12)
         self._worth = (1 - following.clip(0, 0.99)) / (1 + following.clip(0, 0.99))
+        if self.replay.base == "walking":  # a stumble, a shove or a wrong start spoils a whole window
+            costs = self.costs(errors, 0 * self.nudges)
+            self._worth = self._worth * np.minimum(1, 2 * np.median(costs) / (costs + 1e-12))[:, None, None] ** 2
 
     def costs(self, errors: Array, nudges: Array) -> Array:
         """Of each window, by Cauchy's loss."""
@@ -60,8 +65,11 @@ class Trial:
         return slopes.reshape(len(loose), -1, self._ranks.shape[1])
 
     def linearise(self, dynamics: Dynamics, slopes: Array) -> tuple[Array, Array]:
-        """From the parameters' weighted slopes: their curvature, and each window's gradient."""
-        starts = self.start_slopes(dynamics)
+        """From the parameters' slopes: their curvature, and each window's gradient."""
+        starts, slopes = self.start_slopes(dynamics), slopes * self.weights().reshape(len(slopes), -1, 1)
+        if self.replay.base == "walking":
+            sizes = np.linalg.norm(slopes, axis=1)
+            slopes[(sizes > _JUMP * np.median(sizes, 0)).any(1)] = 0
         both = np.concatenate([slopes, (self.errors * self.weights()).reshape(len(starts), -1, 1)], 2)
         coupling = starts.mT @ both
         coupling[..., -1] += np.take_along_axis(self.nudges, self._ranks, 1)
@@ -82,7 +90,7 @@ class Trial:
             errors[worse], nudges[worse] = other[worse], self.nudges[worse]
         return errors, nudges
 
-    def settle(self, dynamics: Dynamics, rounds: int = 3) -> None:
+    def settle(self, dynamics: Dynamics, rounds: int = 6) -> None:
         """Improve the starts alone."""
         for _ in range(rounds):
             self.linearise(dynamics, np.zeros((len(self.errors), self.errors[0].size, 0)))
@@ -97,12 +105,24 @@ class Solver:
     values: Array
 
     def improve(self, groups: list[list[int]]) -> float:
-        """One step, in which each group moves as one. Returns the share of the cost that it saved."""
+        """Some steps, in which each group moves as one. Returns the share of the cost that they saved.
+
+        The parameters' slopes take most of the time, so they serve for as long as they help.
+        """
+        slopes, left = [self._slopes(trial, groups) for trial in self.trials], 1.0
+        for _ in range(_REUSES):
+            saving = self._step(groups, slopes)
+            left *= 1 - saving
+            if saving < _WORTH_REUSING:
+                break
+        return 1 - left
+
+    def _step(self, groups: list[list[int]], slopes: list[Array]) -> float:
         parameters, basis = self.parameters, np.zeros((len(self.values), len(groups)))
         for column, group in enumerate(groups):
             basis[group, column] = 1
         dynamics = parameters.dynamics(self.values)
-        parts = [trial.linearise(dynamics, self._slopes(trial, groups)) for trial in self.trials]
+        parts = [trial.linearise(dynamics, own) for trial, own in zip(self.trials, slopes, strict=True)]
         self._prior = basis.T @ parameters.precision @ basis
         self._curvature = sum(curvature for curvature, _ in parts) + self._prior
         self._gradients = np.vstack([gradients for _, gradients in parts])
@@ -131,16 +151,15 @@ class Solver:
         return deviations * self.parameters.spread
 
     def _slopes(self, trial: Trial, groups: list[list[int]]) -> Array:
-        parameters, weights = self.parameters, trial.weights()
-        slopes = np.zeros((len(groups), *weights.shape))
+        parameters, slopes = self.parameters, np.zeros((len(groups), *trial.errors.shape))
         for column, group in enumerate(groups):
             if (only := parameters.shown_by(group, trial.replay)).any():
                 probes = [parameters.all[index].probe(self.values[index]) for index in group]
                 size, values = min(probes / parameters.spread[group]), self.values.copy()
                 values[group] = np.maximum(values + size * parameters.spread, parameters.low)[group]
                 errors = trial.replay.errors(parameters.dynamics(values), trial.nudges, only)
-                slopes[column, only] = (errors - trial.errors[only]) * weights[only] / size
-        return np.moveaxis(slopes.reshape(len(groups), len(weights), -1), 0, 2)
+                slopes[column, only] = (errors - trial.errors[only]) / size
+        return np.moveaxis(slopes.reshape(len(groups), len(trial.errors), -1), 0, 2)
 
     def _bounded_step(self, gradient: Array, groups: list[list[int]]) -> Array:
         parameters = self.parameters

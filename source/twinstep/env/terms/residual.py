@@ -17,8 +17,7 @@ from twinstep.errors import TwinstepError, require
 from twinstep.records import read_record
 
 FORMAT, WIDTH = 1, 64
-PER_JOINT = 6
-"""Features of each joint. The base's six follow them."""
+_LINEAR = 5  # features of each joint that come first; its angle and the base's six follow
 _LARGEST_SHIFT, _LARGEST_KICK = 0.4, 0.15  # rad; m/s and rad/s in a control period
 _FAMILIAR = 4.0  # deviations from the logs' mean, beyond which the network is not asked to extrapolate
 
@@ -26,8 +25,8 @@ _FAMILIAR = 4.0  # deviations from the logs' mean, beyond which the network is n
 def features(angles: Tensor, speeds: Tensor, targets: Tensor, quat: Tensor, spin: Tensor) -> Tensor:
     """`targets` is rows × 3 × joints: the new target, its change, and the change before that."""
     target, change, earlier = targets.unbind(1)
-    own = [target - angles, speeds / 20, (5 * speeds).tanh() / 50, change, earlier, angles / 20]
-    return torch.cat([*own, rotations.down(quat), spin], 1)
+    own = [target - angles, speeds / 20, (5 * speeds).tanh() / 50, change, earlier]
+    return torch.cat([*own, angles, rotations.down(quat), spin], 1)
 
 
 class ResidualNetwork(nn.Module):
@@ -42,12 +41,12 @@ class ResidualNetwork(nn.Module):
 
     def __init__(self, joints: int) -> None:
         super().__init__()
-        inputs, self.sizes = PER_JOINT * joints + 6, [joints, 6, 2 * joints + 3]
+        inputs, self.sizes = (_LINEAR + 1) * joints + 6, [joints, 6, 2 * joints + 3]
         self.register_buffer("mean", torch.zeros(inputs))
         self.register_buffer("deviation", torch.ones(inputs))
         self.register_buffer("usual_error", torch.ones(self.sizes[2]))
         # A weak or late motor is linear in its own features, and stays so where exploration leaves the logs.
-        self.own = nn.Parameter(torch.zeros(PER_JOINT, joints))
+        self.own = nn.Parameter(torch.zeros(_LINEAR, joints))
         self.body = nn.Sequential(nn.Linear(inputs, WIDTH), nn.SiLU(), nn.Linear(WIDTH, WIDTH), nn.SiLU())
         self.head = nn.Linear(WIDTH, sum(self.sizes))
         nn.init.zeros_(self.head.weight)
@@ -56,7 +55,7 @@ class ResidualNetwork(nn.Module):
     def parts(self, seen: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Each joint's linear shift, the network's shifts and kicks before their bounds, and the log errors."""
         output = self.head(self.body(((seen - self.mean) / self.deviation).clamp(-_FAMILIAR, _FAMILIAR)))
-        linear = (seen[..., :-6].unflatten(-1, self.own.shape) * self.own).sum(-2)
+        linear = (seen[..., : self.own.numel()].unflatten(-1, self.own.shape) * self.own).sum(-2)
         free, unsure = output.split([self.sizes[0] + 6, self.sizes[2]], -1)
         return linear, free / 20, self.usual_error.log() + 3 * (unsure / 3).tanh()
 

@@ -1,0 +1,128 @@
+"""From a run and its policy's logs to a new run, which has explored only in the world model."""
+
+import dataclasses
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from twinstep.env.fitted import fit_from_record, read_fit
+from twinstep.env.task import Task
+from twinstep.env.terms.residual import residual_to_record
+from twinstep.errors import require
+from twinstep.learn.acceleration import torch_threads
+from twinstep.machine import available_cores
+from twinstep.run.config import RunConfig, fine_tuning
+from twinstep.run.folder import RunFolder
+from twinstep.run.training import OnProgress, TrainResult, fine_tune, in_twin
+from twinstep.sim.backends import require_installed
+from twinstep_sim2real.adapt.legs.learning import ModelSettings, learn_residual
+from twinstep_sim2real.adapt.legs.rollouts import TICKS, Rollouts
+from twinstep_sim2real.fit.fitting import solve, with_base
+from twinstep_sim2real.fit.logs import read_logs
+from twinstep_sim2real.fit.recording import Recording
+from twinstep_sim2real.fit.windows import Window, cut, split, spread
+
+FEWEST_SECONDS, MOST_WINDOWS = 10.0, 5000
+_HELD_OUT_EVERY, _BLOCK = 5, 12  # whole blocks of windows, since neighbours are alike
+log = logging.getLogger("twinstep.twin")
+
+
+@dataclass(frozen=True)
+class LegsResult:
+    run: TrainResult
+    log_seconds: float
+    """Of walking and standing that the model was learned from and judged on."""
+    error_before: float
+    """Of the joint angles in held-out rollouts, in radians, without the residual."""
+    error_after: float
+
+
+def adapt_legs(
+    run: str | Path,
+    logs: Sequence[str | Path],
+    *,
+    out: str | Path,
+    twin: str | Path | None = None,
+    task: str | Task | None = None,
+    steps: int | None = None,
+    minutes: float | None = None,
+    seed: int = 0,
+    threads: int | None = None,
+    settings: Mapping[str, object] | None = None,
+    model: ModelSettings | None = None,
+    video: bool = True,
+    on_progress: OnProgress | None = None,
+) -> LegsResult:
+    """Learn a world model from the logs, and fine-tune the run's policy in it, into a new run folder.
+
+    The model's rigid-body part is `twin`, or else the run's own twin, or else is fitted to these logs.
+    """
+    require_installed("cpu")
+    source, threads = RunFolder(Path(run)), available_cores() if threads is None else threads
+    config = dataclasses.replace(source.read_config(), residual=None, seed=seed, threads=threads)
+    RunFolder(Path(out)).require_unused()
+    require(config.robot, f"{run} trains an Isaac Lab task, whose physics cannot be changed.")
+    fit = None if twin is None else read_fit(twin)
+
+    def planned(config: RunConfig) -> Task:
+        done = source.load_checkpoint()["learner"]["steps"]
+        built = fine_tuning(config, config.rebuild_task(task), done, settings or {}, steps, minutes)[1]
+        assert isinstance(built, Task)
+        return built
+
+    built = planned(in_twin(config, fit, task) if fit else config)  # mistakes are refused before the long work
+    require(not built.physics.terrain, f"{run} trains on terrain, which logs do not show. Use a flat run.")
+    recordings = [with_base(each, built.robot, None) for each in read_logs(logs, built.robot)]
+    windows = _walking_windows(recordings, built)
+    if not fit and not config.twin:
+        fit = solve(built.robot, split(recordings)[0], threads)
+    config = in_twin(config, fit, task) if fit else config
+    residual, figures = _learn(config, planned(config), windows, model or ModelSettings())
+    result = fine_tune(
+        run,
+        out=out,
+        twin=fit,
+        residual=residual,
+        task=task,
+        steps=steps,
+        minutes=minutes,
+        threads=threads,
+        seed=seed,
+        settings=settings,
+        video=video,
+        on_progress=on_progress,
+    )
+    return LegsResult(result, len(windows) * TICKS * built.control_dt, **figures)
+
+
+def _walking_windows(recordings: list[Recording], task: Task) -> list[Window]:
+    dt, windows = task.control_dt, []
+    gains = np.array([(motor.kp, motor.kd) for motor in task.robot.motors.values()])
+    for each in recordings:
+        if each.base == "walking" and each.speeds is not None:
+            same = np.allclose(np.c_[each.kp[0], each.kd[0]], gains) and abs(each.interval / dt - 1) < 0.05
+            require(same, f"{each.name} has other gains or another rate than this run. Log its own policy.")
+            whole = (window for window in cut(each, TICKS * each.interval) if len(window.times) == TICKS)
+            windows += [window for window in whole if abs(window.times[-1] - TICKS * dt) < dt / 4]
+    seconds = len(windows) * TICKS * dt
+    require(
+        seconds >= FEWEST_SECONDS,
+        f"The logs have {seconds:.0f} s of walking. Record at least {FEWEST_SECONDS:g} s, better five minutes.",
+    )
+    return spread(windows, MOST_WINDOWS)
+
+
+def _learn(
+    config: RunConfig, task: Task, windows: list[Window], settings: ModelSettings
+) -> tuple[dict[str, Any], dict[str, float]]:
+    log.info("Learning the residual from %.0f s of logs.", len(windows) * TICKS * task.control_dt)
+    rollouts = Rollouts(task, fit_from_record(config.twin).dynamics.delay, windows, config.threads)
+    held_out = torch.arange(len(windows)) // _BLOCK % _HELD_OUT_EVERY == _HELD_OUT_EVERY - 1
+    with torch_threads(config.threads):
+        network, figures = learn_residual(rollouts, held_out, settings, config.seed)
+    return residual_to_record(rollouts.joints, network), figures
