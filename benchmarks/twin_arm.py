@@ -1,4 +1,7 @@
-"""Adapts so101-pick-place to a stand-in arm, with the twin's guidance and without. Five demonstrations lie left of centre."""
+"""Adapts so101-pick-place to a stand-in arm, with the twin's guidance and without.
+
+The five demonstrations lie left of centre.
+"""
 
 import argparse
 import contextlib

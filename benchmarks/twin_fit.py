@@ -22,7 +22,11 @@ def hide(robot: Robot, seed: int) -> Dynamics:
     draw = np.random.default_rng(seed).uniform
     joints = {
         name: JointDynamics(
-            draw(0.75, 0.95), motor.armature * draw(1.3, 2.2), draw(0.3, 0.9), draw(0, 0.4), draw(-0.015, 0.015)
+            draw(0.75, 0.95),
+            motor.armature * draw(1.3, 2.2),
+            draw(0.3, 0.9),
+            draw(0, 0.4),
+            draw(-0.015, 0.015),
         )
         for name, motor in robot.motors.items()
         if motor.part == "leg"
@@ -35,7 +39,9 @@ def measure(out: Path, seed: int = 0, use: tuple[str, ...] = ("hanging", "walkin
     robot = load_robot("g1")
     hidden, logs = hide(robot, seed), {name: out / f"{name}-{seed}.mcap" for name in use}
     if "hanging" in logs and not logs["hanging"].exists():
-        Flight(robot, hidden, seed=seed).excite(POLICY, logs["hanging"], Excitation(0.2, 4, robot.joints("leg")))
+        Flight(robot, hidden, seed=seed).excite(
+            POLICY, logs["hanging"], Excitation(0.2, 4, robot.joints("leg"))
+        )
     if "walking" in logs and not logs["walking"].exists():
         Flight(robot, hidden, seed=seed, steps=5).walk(POLICY, random_commands(20, seed), 3, logs["walking"])
     began = time.process_time()
@@ -47,9 +53,12 @@ def measure(out: Path, seed: int = 0, use: tuple[str, ...] = ("hanging", "walkin
     covered = []
     for kind in KINDS:
         true, found = (
-            np.array([getattr(each.joint(name), kind) for name in hidden.joints]) for each in (hidden, fit.dynamics)
+            np.array([getattr(each.joint(name), kind) for name in hidden.joints])
+            for each in (hidden, fit.dynamics)
         )
-        figures[f"{kind}_error"] = float(np.abs(found / true - 1 if kind in KINDS[:3] else found - true).max())
+        figures[f"{kind}_error"] = float(
+            np.abs(found / true - 1 if kind in KINDS[:3] else found - true).max()
+        )
         low, high = np.array([fit.intervals[f"{name}.{kind}"] for name in hidden.joints]).T
         covered += ((low <= true) & (true <= high)).tolist()
     return figures | {"share_within_intervals": float(np.mean(covered))}

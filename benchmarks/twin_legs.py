@@ -33,7 +33,9 @@ def score(policy: str | Path, hidden: Dynamics | None) -> dict[str, float]:
     """Each command lasts 6 s, and the last four one-second means count. After a fall the next one begins."""
     commands, errors, falls = random_commands(COMMANDS, UNSEEN_SEED), [], 0
     while commands:
-        finished = Flight(G1, hidden, seed=UNSEEN_SEED + falls, steps=5).walk(find_policy(policy), commands, 6)
+        finished = Flight(G1, hidden, seed=UNSEEN_SEED + falls, steps=5).walk(
+            find_policy(policy), commands, 6
+        )
         errors += [x[100:300].reshape(4, 50, 3).mean(1) - c for x, c in zip(finished, commands, strict=False)]
         falls += len(finished) < len(commands)
         commands = commands[len(finished) + 1 :]

@@ -8,7 +8,9 @@ from twinstep.gym_registration import register_tasks
 if TYPE_CHECKING:
     from twinstep.env.controller import Readings
     from twinstep.env.environment import Env
+    from twinstep.env.fitted import with_twin
     from twinstep.env.registry import load_task
+    from twinstep.env.scenery import with_scene
     from twinstep.env.task import Actions, Event, Reward, Signal, Task
     from twinstep.errors import TwinstepError
     from twinstep.export.foreign.importer import import_policy
@@ -21,7 +23,7 @@ if TYPE_CHECKING:
     from twinstep.run.evaluation import evaluate, film
     from twinstep.run.policies import export_policy, load_policy
     from twinstep.run.robot_check import check_robot
-    from twinstep.run.training import resume, train
+    from twinstep.run.training import fine_tune, resume, train
     from twinstep.sim import Physics, Terrain
 
 __all__ = [
@@ -43,6 +45,7 @@ __all__ = [
     "evaluate",
     "export_policy",
     "film",
+    "fine_tune",
     "import_motion",
     "import_policy",
     "import_robot",
@@ -53,12 +56,16 @@ __all__ = [
     "resume",
     "save_motion",
     "train",
+    "with_scene",
+    "with_twin",
 ]  # fmt: skip
 
 # Imported on first use, since torch takes seconds to load and `twinstep --help` should not.
 _HOMES = {
     "env.controller": ["Readings"],
     "env.environment": ["Env"],
+    "env.fitted": ["with_twin"],
+    "env.scenery": ["with_scene"],
     "env.registry": ["load_task"],
     "env.task": ["Actions", "Event", "Reward", "Signal", "Task"],
     "errors": ["TwinstepError"],
@@ -72,7 +79,7 @@ _HOMES = {
     "robot": ["Robot", "load_robot"],
     "run.evaluation": ["evaluate", "film"],
     "run.policies": ["export_policy", "load_policy"],
-    "run.training": ["resume", "train"],
+    "run.training": ["fine_tune", "resume", "train"],
     "sim": ["Physics", "Terrain"],
 }
 

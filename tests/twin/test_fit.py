@@ -111,7 +111,11 @@ def test_a_file_of_hidden_parameters_names_joints_by_pattern(cli, tmp_path):
     hidden = read_hidden(file, G1)
     assert (hidden.delay, hidden.joint(KNEE).gain, hidden.joint(KNEE).friction) == (0.01, 0.8, 1)
     assert hidden.joint("left_elbow_joint").friction is None
-    for text, message in [("[joints.knee]", "Unknown joint"), ("payload = -99", "without mass"), ("=", "Cannot")]:
+    for text, message in [
+        ("[joints.knee]", "Unknown joint"),
+        ("payload = -99", "without mass"),
+        ("=", "Cannot"),
+    ]:
         file.write_text(text)
         status, _, errors = cli("sim-robot", "g1", "--hidden", file, "--headless")
         assert status == 2

@@ -25,7 +25,12 @@ def test_physics_and_randomisation_are_centred_on_the_fit(g1_walk):
     nominal, env = Env(with_events(g1_walk), 1), Env(with_twin(g1_walk, FIT), 512)
     model, knee = env.scene.model, env.scene.joints.index(KNEE)
     joint = model.joint(KNEE)
-    assert (joint.armature[0], joint.frictionloss[0], joint.damping[0], joint.qpos0[0]) == (0.05, 0.4, 0.3, 0.02)
+    assert (joint.armature[0], joint.frictionloss[0], joint.damping[0], joint.qpos0[0]) == (
+        0.05,
+        0.4,
+        0.3,
+        0.02,
+    )
     assert env.variation.kp[:, knee].mean() == pytest.approx(0.7 * 150, rel=0.02)
     added = env.variation.body_mass.sum(1) - nominal.variation.body_mass.sum()
     assert added.mean() == pytest.approx(5, abs=0.2)

@@ -9,7 +9,6 @@ import pytest
 import torch
 from fit_helpers import G1, G1_WALK, STORED, weak_legs
 
-import twinstep
 from helpers import ROOT, with_events
 from twinstep import Env, TwinstepError
 from twinstep.env.terms.residual import ResidualNetwork, residual_to_record, with_residual
@@ -29,7 +28,9 @@ def test_a_residual_acts_as_the_weak_motors_that_it_describes(g1_walk):
     for column, name in enumerate(joints):
         motor = G1.motors[name]
         network.own[:2, column] = torch.tensor([-0.4, 0.4 * 20 * motor.kd / motor.kp]) * (motor.part == "leg")
-    weak = dataclasses.replace(task, physics=dataclasses.replace(task.physics, dynamics=weak_legs(0, gain=0.6)))
+    weak = dataclasses.replace(
+        task, physics=dataclasses.replace(task.physics, dynamics=weak_legs(0, gain=0.6))
+    )
     envs = [Env(each, 1) for each in (task, weak, with_residual(task, residual_to_record(joints, network)))]
     for env in envs:
         for _ in range(15):
@@ -49,7 +50,9 @@ def test_a_model_is_learned_from_logs_and_stays_with_the_new_run(tmp_path):
     folder = RunFolder(tmp_path / "run")
     assert "residual" in folder.read_config().rebuild_task().events
     first = next(iter(stored["actor"]))
-    torch.testing.assert_close(folder.load_checkpoint()["learner"]["actor"][first], stored["actor"][first], atol=0.05, rtol=0)
+    torch.testing.assert_close(
+        folder.load_checkpoint()["learner"]["actor"][first], stored["actor"][first], atol=0.05, rtol=0
+    )
     with pytest.raises(TwinstepError, match="already exists"):
         adapt_legs(RUN, [log], out=tmp_path / "run")
 
@@ -63,7 +66,16 @@ def test_too_short_a_log_is_refused(tmp_path):
 
 @pytest.mark.slow
 def test_five_minutes_of_logs_recover_half_of_the_loss(tmp_path):
-    command = [sys.executable, "-m", "benchmarks.twin_legs", "--out", tmp_path, "--methods", "fit", "world-model"]
+    command = [
+        sys.executable,
+        "-m",
+        "benchmarks.twin_legs",
+        "--out",
+        tmp_path,
+        "--methods",
+        "fit",
+        "world-model",
+    ]
     rows = json.loads(subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, check=True).stdout)
     error = {name: row["speed_error"] for name, row in rows.items()}
     assert error["shipped"] >= 2 * error["shipped, as described"]

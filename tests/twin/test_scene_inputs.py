@@ -10,7 +10,8 @@ from PIL import Image
 from scene_helpers import filming
 
 from twinstep.errors import TwinstepError
-from twinstep_sim2real.scene import board, write_board
+from twinstep_sim2real import write_board
+from twinstep_sim2real.scene import board
 from twinstep_sim2real.scene.pictures import LONGEST_SIDE, pick_pictures
 
 

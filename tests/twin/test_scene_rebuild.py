@@ -10,7 +10,7 @@ import trimesh
 from scene_helpers import filming, judging, scanned_table
 
 from helpers import SHARED
-from twinstep_sim2real.scene import Settings, rebuild_scene
+from twinstep_sim2real import SceneSettings, rebuild_scene
 
 SEED, FRAMES, SIZE = 4, 20, (640, 360)
 CAPTURE = SHARED / "samples/phone_capture"
@@ -73,7 +73,7 @@ def test_a_known_length_does_what_the_board_does(twin, video, tmp_path, from_vid
         "mark": (0.1, -0.05, 0),
         "images": twin / "colmap/images",
     }
-    record = rebuild_scene(video if from_video else tmp_path, tmp_path / "twin", Settings(**flags))
+    record = rebuild_scene(video if from_video else tmp_path, tmp_path / "twin", SceneSettings(**flags))
     assert record["scale"] == "length"
     assert judging.judge_cameras(tmp_path / "twin", SEED, FRAMES - 1)["scale_error"] < 0.02
     assert judging.judge_objects(tmp_path / "twin", SEED)["position_error"] < 0.005
@@ -81,7 +81,7 @@ def test_a_known_length_does_what_the_board_does(twin, video, tmp_path, from_vid
 
 @pytest.mark.slow
 def test_without_a_scale_the_table_is_still_level(twin, tmp_path):
-    record = rebuild_scene(twin, tmp_path / "twin", Settings(unscaled=True))
+    record = rebuild_scene(twin, tmp_path / "twin", SceneSettings(unscaled=True))
     scaled, free = (
         np.array(list(judging.camera_positions(each).values())) for each in (twin, tmp_path / "twin")
     )
@@ -118,7 +118,7 @@ def test_a_scanned_mesh_is_taken_apart(tmp_path, cli, suffix):
 @pytest.mark.slow
 @pytest.mark.skipif(not CAPTURE.is_dir(), reason="the real frames in ../shared are absent")
 def test_real_frames_agree_with_the_reference_cameras(tmp_path):
-    pairs = rebuild_scene(CAPTURE / "images", tmp_path / "twin", Settings(unscaled=True))["pairs"]
+    pairs = rebuild_scene(CAPTURE / "images", tmp_path / "twin", SceneSettings(unscaled=True))["pairs"]
     figures = judging.judge_frames(tmp_path / "twin", CAPTURE)
     assert figures["cameras"] >= 45
     assert figures["worst_miss"] < 0.02

@@ -18,7 +18,7 @@ _FOR_LEGS = ("logs", "minutes", "steps")
 class Flags:
     """Adapt a policy to the real robot, with the twin's help. For legs give --logs, and for an arm --task.
 
-    Settings under --adapt. and --stand-in. are flags too.
+    Settings are flags too: under --task. and --learner. for legs, and --adapt. and --stand-in. for an arm.
     """
 
     source: Positional[Path]
@@ -34,7 +34,7 @@ class Flags:
     steps: int | None = None
     """Legs: or for this many transitions."""
     task: str | None = None
-    """Arm: a tabletop task."""
+    """Arm: a tabletop task. Legs: the run's Python file, if it has one."""
     scene: Path | None = None
     """Arm: a folder of `twinstep twin scene`."""
     start: Path | None = None
@@ -63,9 +63,7 @@ class Flags:
 def main(arguments: list[str]) -> None:
     rest, settings = split_settings(arguments, "adapt", "stand-in", "task", "learner")
     flags = parse(Flags, "twin adapt", rest)
-    require(
-        bool(flags.logs) != bool(flags.task), "Give --logs to adapt a walking run, or --task to adapt an arm."
-    )
+    require(flags.logs or flags.task, "Give --logs to adapt a walking run, or --task to adapt an arm.")
     shared = ("source", "out", "twin", "task", "seed", "threads", "json")
     for field in dataclasses.fields(flags):
         suits = field.name in shared or (field.name in _FOR_LEGS) == bool(flags.logs)
@@ -93,7 +91,14 @@ def _pairs(words: tuple[str, ...], flag: str) -> dict[str, str]:
 
 
 def _legs(flags: Flags, settings: dict[str, str]) -> dict[str, Any]:
-    raise NotImplementedError
+    from twinstep.cli.progress import live_progress
+    from twinstep_sim2real import adapt_legs
+
+    passed_on = ("out", "twin", "task", "steps", "minutes", "seed", "threads")
+    options = {name: getattr(flags, name) for name in passed_on} | {"settings": settings}
+    with live_progress() as show:
+        result = _plain(adapt_legs(flags.source, flags.logs, on_progress=show, **options))
+    return _plain(result.pop("run")) | result
 
 
 def _arm(flags: Flags, settings: dict[str, str]) -> dict[str, Any]:
@@ -105,8 +110,8 @@ def _arm(flags: Flags, settings: dict[str, str]) -> dict[str, Any]:
     from twinstep.env.registry import load_task
     from twinstep.settings import override
     from twinstep.vla.surroundings import Surroundings
+    from twinstep_sim2real import adapt_arm
     from twinstep_sim2real.adapt.arm import standin
-    from twinstep_sim2real.adapt.arm.adaptation import adapt_arm
     from twinstep_sim2real.adapt.arm.rig import OpenRig
 
     task = load_task(str(flags.task))
@@ -114,7 +119,7 @@ def _arm(flags: Flags, settings: dict[str, str]) -> dict[str, Any]:
     if flags.stand_in:
         hidden = override(standin.Differences(), differences, "stand_in.")
         open_rig = partial(
-            standin.open_stand_in, Surroundings.read(flags.scene, None).around(task), hidden, flags.seed
+            standin.open_stand_in, Surroundings().changed(flags.scene).around(task), hidden, flags.seed
         )
     elif flags.interface:
         from twinstep_sim2real.adapt.arm import console

@@ -1,1 +1,1 @@
-"""Fits a robot's dynamics to its logs. `fitting.fit_robot` is the call behind `twinstep twin fit`."""
+"""Fits a robot's dynamics to its logs."""

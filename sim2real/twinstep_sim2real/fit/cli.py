@@ -9,7 +9,6 @@ from typing import Any, Literal
 from tyro.conf import Positional
 
 from twinstep.cli.parsing import answer, parse
-from twinstep_deploy.errors import missing_extra
 
 
 @dataclass(frozen=True)
@@ -38,10 +37,7 @@ class Flags:
 
 def main(arguments: list[str]) -> None:
     flags = parse(Flags, "twin fit", arguments)
-    try:
-        from twinstep_sim2real.fit.fitting import fit_robot
-    except ImportError as error:
-        raise missing_extra("twin", error) from error
+    from twinstep_sim2real import fit_robot
 
     def work() -> dict[str, Any]:
         record = dataclasses.asdict(fit_robot(**{key: x for key, x in vars(flags).items() if key != "json"}))

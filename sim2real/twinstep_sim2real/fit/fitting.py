@@ -105,7 +105,10 @@ def solve(robot: Robot, fitted: list[Window], threads: int) -> Fit:
         key=lambda delay: sum(np.log(np.abs(x.errors(Dynamics(delay))).mean() + 1e-9) for x in replays),
     )
     solver = Solver(parameters, [Trial(replay, parameters.dynamics(values)) for replay in replays], values)
-    for stage, groups in (("all joints alike", parameters.by_kind()), ("each joint", parameters.each_alone())):
+    for stage, groups in (
+        ("all joints alike", parameters.by_kind()),
+        ("each joint", parameters.each_alone()),
+    ):
         for count in range(1, _MOST_ROUNDS + 1):
             saving = solver.improve(groups)
             log.info("  %s, round %d: the misfit fell by %.0f%%", stage, count, 100 * saving)

@@ -12,7 +12,9 @@ DOUBT = np.array([0.003, 0.1, 0.1, 0.1])
 """Of that height and velocity."""
 _SINKING = 0.002  # m, of a loaded sole into MuJoCo's floor
 _SHARING = 0.001  # m above the lowest sole at which another counts for 1/e as much
-_AROUND = np.array([0, -0.04, -0.02, 0.02, 0.04])  # s; the median over these ignores a foot that is just landing
+_AROUND = np.array(
+    [0, -0.04, -0.02, 0.02, 0.04]
+)  # s; the median over these ignores a foot that is just landing
 
 
 def height_and_velocity(robot: Robot, windows: list[Window]) -> Array:
@@ -26,7 +28,11 @@ def height_and_velocity(robot: Robot, windows: list[Window]) -> Array:
         assert each.imu_gyro is not None
         samples = (window.first + _AROUND / each.interval).round().astype(int).clip(0, len(each.time) - 1)
         for sample, row in zip(samples, rows, strict=True):
-            data.qpos[:3], data.qpos[3:7], data.qpos[7:] = 0, each.imu_quat[sample], each.angles[sample, order]
+            data.qpos[:3], data.qpos[3:7], data.qpos[7:] = (
+                0,
+                each.imu_quat[sample],
+                each.angles[sample, order],
+            )
             data.qvel[3:6], data.qvel[6:] = each.imu_gyro[sample], each.velocities[sample, order]
             mujoco.mj_kinematics(model, data)
             mujoco.mj_comPos(model, data)

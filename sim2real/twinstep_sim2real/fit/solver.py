@@ -39,7 +39,9 @@ class Trial:
         self._worth = (1 - following.clip(0, 0.99)) / (1 + following.clip(0, 0.99))
         if self.replay.base == "walking":  # a stumble, a shove or a wrong start spoils a whole window
             costs = self.costs(errors, 0 * self.nudges)
-            self._worth = self._worth * np.minimum(1, 2 * np.median(costs) / (costs + 1e-12))[:, None, None] ** 2
+            self._worth = (
+                self._worth * np.minimum(1, 2 * np.median(costs) / (costs + 1e-12))[:, None, None] ** 2
+            )
 
     def costs(self, errors: Array, nudges: Array) -> Array:
         """Of each window, by Cauchy's loss."""

@@ -13,7 +13,7 @@ from twinstep_sim2real.scene.board import find_corners
 from twinstep_sim2real.scene.cameras import recover_cameras, stored_name
 from twinstep_sim2real.scene.pictures import pick_pictures
 from twinstep_sim2real.scene.scans import Scan
-from twinstep_sim2real.scene.settings import BOARD_MARK, LENGTH_MARK, Settings
+from twinstep_sim2real.scene.settings import BOARD_MARK, LENGTH_MARK, SceneSettings
 from twinstep_sim2real.scene.stereo import depth_maps
 from twinstep_sim2real.scene.views import Array, Placement, View
 
@@ -37,7 +37,7 @@ class Capture(NamedTuple):
     exact: bool
 
 
-def from_pictures(source: Path, folder: Path, scratch: Path, settings: Settings) -> Capture:
+def from_pictures(source: Path, folder: Path, scratch: Path, settings: SceneSettings) -> Capture:
     """Leaves the cameras and their pictures in `folder`."""
     require(len(settings.ends) in (0, 4), "--ends takes four numbers: the column and row of each end.")
     images, photo, reduction = folder / "images", settings.photo or "", 1.0
@@ -84,7 +84,7 @@ def from_pictures(source: Path, folder: Path, scratch: Path, settings: Settings)
     return Capture(views, depths, middle, distance, offered or len(views), has_table, exact=False)
 
 
-def from_scan(path: Path, settings: Settings) -> Capture:
+def from_scan(path: Path, settings: SceneSettings) -> Capture:
     require(len(settings.ends) in (0, 6), "--ends takes six numbers for a mesh: x, y and z of each end.")
     scan = Scan(path)
     planes = scan.planes()
@@ -105,11 +105,13 @@ def from_scan(path: Path, settings: Settings) -> Capture:
     return Capture(views, depths, WORKSPACE, _SCAN_DISTANCE, len(views), has_table=True, exact=True)
 
 
-def _by_board(corners: dict[int, Array], settings: Settings) -> Placement:
+def _by_board(corners: dict[int, Array], settings: SceneSettings) -> Placement:
     if not (placement := alignment.from_board(corners, settings.square)):
         raise TwinstepError(_NO_SCALE)
     return placement.then(alignment.at_mark(*settings.mark or BOARD_MARK))
 
 
-def _by_length(table: alignment.Plane, ends: list[Array], length: float, settings: Settings) -> Placement:
+def _by_length(
+    table: alignment.Plane, ends: list[Array], length: float, settings: SceneSettings
+) -> Placement:
     return alignment.from_length(table, ends, length).then(alignment.at_mark(*settings.mark or LENGTH_MARK))

@@ -7,14 +7,14 @@ from typing import Any
 
 from tyro.conf import Positional
 
+import twinstep_sim2real
 from twinstep.cli.parsing import answer, parse
 from twinstep.errors import TwinstepError, require
-from twinstep_sim2real import scene
-from twinstep_sim2real.scene.settings import Settings
+from twinstep_sim2real.scene.settings import SceneSettings
 
 
 @dataclass(frozen=True)
-class Flags(Settings):
+class Flags(SceneSettings):
     """Rebuild a tabletop for MuJoCo, from a video, a folder of photos, a COLMAP model or a scanned mesh."""
 
     source: Positional[Path | None] = None
@@ -33,13 +33,21 @@ def main(arguments: list[str]) -> None:
         require(not (source or out), "--board only writes the marker board. Leave out the source and --out.")
         advice = "Print it at 100%, and lay it as the sheet says."
         answer(
-            flags.json, lambda: {"board": str(scene.write_board(board))}, lambda _: f"Wrote {board}. {advice}"
+            flags.json,
+            lambda: {"board": str(twinstep_sim2real.write_board(board))},
+            lambda _: f"Wrote {board}. {advice}",
         )
         return
     if not (source and out):
         raise TwinstepError("Name a source and --out, as in `twinstep twin scene table.mov --out table`.")
-    settings = Settings(**{field.name: getattr(flags, field.name) for field in dataclasses.fields(Settings)})
-    answer(flags.json, lambda: scene.rebuild_scene(source, out, settings) | {"folder": str(out)}, _describe)
+    settings = SceneSettings(
+        **{field.name: getattr(flags, field.name) for field in dataclasses.fields(SceneSettings)}
+    )
+    answer(
+        flags.json,
+        lambda: twinstep_sim2real.rebuild_scene(source, out, settings) | {"folder": str(out)},
+        _describe,
+    )
 
 
 def _describe(record: dict[str, Any]) -> str:

@@ -20,7 +20,7 @@ from twinstep_sim2real.scene.mjcf import write_mjcf
 from twinstep_sim2real.scene.objects import Item, find_objects
 from twinstep_sim2real.scene.painting import paint
 from twinstep_sim2real.scene.report import compare, render_report
-from twinstep_sim2real.scene.settings import Settings
+from twinstep_sim2real.scene.settings import SceneSettings
 from twinstep_sim2real.scene.surroundings import surroundings
 from twinstep_sim2real.scene.views import Array, View
 
@@ -28,9 +28,11 @@ _MOST_POINTS = 500_000
 _log = logging.getLogger("twinstep")
 
 
-def rebuild_scene(source: str | Path, out: str | Path, settings: Settings | None = None) -> dict[str, Any]:
+def rebuild_scene(
+    source: str | Path, out: str | Path, settings: SceneSettings | None = None
+) -> dict[str, Any]:
     """Writes the scene of a video, a folder of photos, a COLMAP model or a mesh, and returns its record."""
-    source, out, settings = Path(source), Path(out), settings or Settings()
+    source, out, settings = Path(source), Path(out), settings or SceneSettings()
     require(source.is_file() or source.is_dir(), f"There is no {source}. Name a video, a folder or a mesh.")
     with _new_folder(out) as (folder, scratch):
         if source.suffix.lower() in scans.KINDS and source.is_file():
@@ -50,7 +52,7 @@ def rebuild_scene(source: str | Path, out: str | Path, settings: Settings | None
     return record
 
 
-def _build(taken: capture.Capture, folder: Path, settings: Settings) -> dict[str, Any]:
+def _build(taken: capture.Capture, folder: Path, settings: SceneSettings) -> dict[str, Any]:
     views, depths, middle, distance, _, has_table, exact = taken
     _log.info("Separating the table and the objects.")
     top = separate(views, depths, middle, distance, exact, not settings.unscaled) if has_table else None

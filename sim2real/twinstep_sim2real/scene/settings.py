@@ -10,7 +10,7 @@ BOARD_MARK, LENGTH_MARK = (0.0388, 0.08, 0.0), (0.064, 0.0, 0.0)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
+class SceneSettings:
     length: float | None = None
     """Without the board: a known length on the table, in metres. It needs --ends."""
     ends: tuple[float, ...] = ()

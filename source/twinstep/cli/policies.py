@@ -32,6 +32,10 @@ class EvalFlags:
     """Exit with status 1 if the verdict is a fail."""
     video: Path | None = None
     """For a vla policy: write a grid of episodes to this MP4 file."""
+    scene: Path | None = None
+    """For a vla policy: a folder of `twinstep twin scene`, whose table and objects to use."""
+    twin: Path | None = None
+    """For a vla policy: a folder of `twinstep twin fit`, whose physics to use."""
 
 
 def evaluate(arguments: list[str]) -> int:
@@ -49,11 +53,13 @@ def evaluate(arguments: list[str]) -> int:
         if is_vla(flags.policy):
             from twinstep import vla
 
-            scores = dataclasses.asdict(
-                vla.evaluate(flags.policy, episodes=flags.episodes, video=flags.video, **options)
-            )
+            options |= {name: getattr(flags, name) for name in ("episodes", "video", "scene", "twin")}
+            scores = dataclasses.asdict(vla.evaluate(flags.policy, **options))
             return {"sim": sim, "seed": flags.seed, **next(iter(scores["splits"].values())), **scores}
         require(not flags.video, "--video is for vla policies. Use: twinstep play POLICY --video FILE.mp4")
+        require(
+            not (flags.scene or flags.twin), "--scene and --twin are for vla policies here. Leave them out."
+        )
         result = evaluate(flags.policy, episodes=flags.episodes, **options)
         verdict = {"limits": result.limits, "failures": result.failures, "passed": result.passed}
         return {"episodes": result.episodes, "sim": sim, "seed": flags.seed, **result.figures} | verdict
@@ -94,6 +100,8 @@ class PlayFlags:
     """The maker's URDF or MJCF, or its folder, for the viewer to draw its meshes."""
     task: str | None = None
     """The task to play it in. By default the one it was trained on."""
+    scene: Path | None = None
+    """For a vla policy: a folder of `twinstep twin scene`, whose table and objects to use."""
     seed: int = 0
 
 
@@ -110,11 +118,13 @@ def play(arguments: list[str]) -> None:
         options: dict[str, Any] = {
             "task": flags.task,
             "seed": flags.seed,
+            "scene": flags.scene,
             "settings": {"exam.splits": "seen"},
         }
         evaluate(flags.policy, episodes=grid.MOST, video=flags.video, **options)
         print(f"Video: {flags.video}")
         return
+    require(not flags.scene, "--scene is for vla policies. Leave it out.")
     if flags.video:
         from twinstep.run.evaluation import film
 

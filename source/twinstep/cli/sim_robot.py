@@ -45,6 +45,8 @@ class Flags:
     seed: int = 0
     task: str = "so101-pick-place"
     """For an arm: whose table it sits at."""
+    scene: Path | None = None
+    """For an arm: a folder of `twinstep twin scene`, whose table and objects to use."""
 
 
 def sim_robot(arguments: list[str]) -> None:
@@ -62,6 +64,7 @@ def sim_robot(arguments: list[str]) -> None:
     if not description.floats:
         _simulate_arm(flags, description, hidden)
         return
+    require(not flags.scene, "--scene is for an arm. Leave it out.")
     with contextlib.ExitStack() as stack:
         board = open_board(robot_hardware(description), flags.interface, flags.domain)
         stack.callback(board.close)
@@ -86,11 +89,13 @@ def _simulate_arm(flags: Flags, robot: "Robot", hidden: "Dynamics | None") -> No
     plain = flags.interface == "lo" and not (flags.lockstep or flags.delay or flags.loss)
     require(plain, "A simulated arm runs on lo, without --lockstep, --delay or --loss.")
     from twinstep.env.registry import load_task
+    from twinstep.env.scenery import with_scene
     from twinstep.run.evaluation import realistic
     from twinstep.standin.arm import TICK, SimulatedArm
     from twinstep_deploy.arm.links import SIM_PORT
 
-    task = realistic(load_task(flags.task, robot), TICK)
+    task = load_task(flags.task, robot)
+    task = realistic(with_scene(task, flags.scene) if flags.scene else task, TICK)
     physics = dataclasses.replace(task.physics, dynamics=hidden)
     arm = SimulatedArm(dataclasses.replace(task, physics=physics), flags.seed)
     arm.serve(SIM_PORT + flags.domain, flags.seconds, lambda line: print(line, flush=True))

@@ -28,6 +28,10 @@ class DemosFlags:
     """A new folder."""
     episodes: int = 50
     image_size: int = 64
+    scene: Path | None = None
+    """A folder of `twinstep twin scene`, whose table and objects to use."""
+    twin: Path | None = None
+    """A folder of `twinstep twin fit`, whose physics to use."""
     seed: int = 0
     json: bool = False
     """Print one JSON object."""
@@ -39,6 +43,10 @@ class RunFlags:
     """A new folder for the run. By default one under runs/."""
     resume: Path | None = None
     """Continue this run. --minutes or --steps sets a new total."""
+    scene: Path | None = None
+    """A folder of `twinstep twin scene`, whose table and objects to use. Later stages keep it."""
+    twin: Path | None = None
+    """A folder of `twinstep twin fit`, whose physics to use. Later stages keep them."""
     steps: int | None = None
     """Train for this many frames or chunks, or rollouts in grpo and distill."""
     minutes: float | None = None
@@ -155,7 +163,7 @@ def _record(flags: DemosFlags, settings: dict[str, str]) -> None:
     def record() -> dict[str, Any]:
         from twinstep.vla import record_demonstrations
 
-        options = {name: getattr(flags, name) for name in ("episodes", "image_size", "seed")}
+        options = {name: getattr(flags, name) for name in ("episodes", "image_size", "scene", "twin", "seed")}
         result = record_demonstrations(flags.task, flags.out, settings=settings, **options)
         return dataclasses.asdict(result) | {"folder": str(result.folder)}
 

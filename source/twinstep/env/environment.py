@@ -1,7 +1,7 @@
 """The one step loop, for every task and backend."""
 
-from functools import partial
 import math
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np

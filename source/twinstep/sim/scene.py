@@ -9,8 +9,8 @@ import numpy as np
 from twinstep.errors import require
 from twinstep.robot import Robot
 from twinstep.robot.arm import Arm
-from twinstep.sim.gauges import add_gauges
 from twinstep.sim.dynamics import Dynamics
+from twinstep.sim.gauges import add_gauges
 from twinstep.sim.props import Prop, furnish
 from twinstep.sim.terrain import Terrain
 

@@ -3,6 +3,8 @@
 from twinstep_deploy.errors import missing_extra
 
 try:
+    from twinstep.env.grading import Grader, Passes, Rubric
+    from twinstep.env.task import Screen
     from twinstep.vla.dataset.reader import Dataset
     from twinstep.vla.demos import record_demonstrations
     from twinstep.vla.evaluation import evaluate
@@ -14,6 +16,10 @@ except ModuleNotFoundError as error:
 
 __all__ = [
     "Dataset",
+    "Grader",
+    "Passes",
+    "Rubric",
+    "Screen",
     "distill",
     "evaluate",
     "export_policy",

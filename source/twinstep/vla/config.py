@@ -16,6 +16,7 @@ from twinstep.run.evaluation import at_rate
 from twinstep.run.folder import RunFolder, is_vla_config
 from twinstep.vla.mixture import quotas
 from twinstep.vla.model import FlowPolicy, ModelSettings
+from twinstep.vla.surroundings import Surroundings
 from twinstep_deploy.arm.policy import Chunking
 
 FORMAT = 1
@@ -49,6 +50,8 @@ class VlaConfig:
     algo: Literal["ppo", "grpo"] = "ppo"
     teachers: dict[str, str] = field(default_factory=dict)
     """By task."""
+    surroundings: Surroundings = field(default_factory=Surroundings)
+    """They go around the tasks last, so `settings` are of the tasks without them."""
     checkpoint_seconds: float = 30.0
     kept_checkpoints: int = 3
     kind: str = "vla"
@@ -74,7 +77,7 @@ class VlaConfig:
             name, task = Path(source).name, load_task(source, robot)
             if name in own:  # another task keeps its own settings
                 task = self.stored(task, task_prefix(name, len(own)))
-            tasks[name] = at_rate(task, self.control_dt, task.physics.time_step)
+            tasks[name] = self.surroundings.around(at_rate(task, self.control_dt, task.physics.time_step))
         return tasks
 
     def rebuild_task(self, given: str | None = None) -> Task:

@@ -20,6 +20,7 @@ from twinstep.sim.cameras import Look, camera_names, make_cameras
 from twinstep.vla.dataset.layout import Episode
 from twinstep.vla.dataset.writer import write_dataset
 from twinstep.vla.mixture import require_alike, share_out, stored_name
+from twinstep.vla.surroundings import Surroundings
 from twinstep.vla.worlds import vision
 
 MAX_EPISODES, _MAX_WORLDS, _TRIES = 100_000, 256, 4
@@ -43,13 +44,16 @@ def record_demonstrations(
     episodes: int = 50,
     image_size: int = 64,
     seed: int = 0,
+    scene: str | Path | None = None,
+    twin: str | Path | None = None,
     settings: Mapping[str, object] | None = None,
 ) -> Recorded:
     """Write the planner's successes as a LeRobotDataset, in a new folder. Several tasks share the episodes."""
     require(1 <= episodes <= MAX_EPISODES, f"--episodes must lie between 1 and {MAX_EPISODES:,}.")
     require(0 <= seed < 2**63, "--seed must be a whole number from 0 up.")
     counts, result = share_out(task, episodes, 1, "--episodes"), Recorded(Path(out))
-    tasks = {name: override(load_task(name), settings or {}, "task.") for name in counts}
+    around = Surroundings().changed(scene, twin).around
+    tasks = {name: around(override(load_task(name), settings or {}, "task.")) for name in counts}
     first, seed = require_alike(tasks), derive_seed(seed, "demonstrations")
     found = (
         episode

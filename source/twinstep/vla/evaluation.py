@@ -22,6 +22,7 @@ from twinstep.vla.grid import VideoGrid
 from twinstep.vla.mixture import quotas
 from twinstep.vla.policies import TorchPolicy, load_policy
 from twinstep.vla.referee import Outcome, play, refereed
+from twinstep.vla.surroundings import Surroundings
 from twinstep.vla.worlds import Worlds
 from twinstep_deploy.arm.policy import ChunkPolicyFile
 
@@ -62,6 +63,8 @@ def evaluate(
     policy: str | Path | TorchPolicy,
     *,
     task: str | None = None,
+    scene: str | Path | None = None,
+    twin: str | Path | None = None,
     sim: str = "cpu",
     seed: int = 0,
     episodes: int = 64,
@@ -71,7 +74,7 @@ def evaluate(
     """With the deterministic sampler, at a fine time step. `video` gets the first split's first episodes."""
     require(1 <= episodes <= MAX_EPISODES, f"--episodes must lie between 1 and {MAX_EPISODES:,}.")
     loaded = policy if isinstance(policy, TorchPolicy) else load_policy(policy)
-    tasks, scores, verdicts = _tasks(loaded, task), dict[str, Score](), []
+    tasks, scores, verdicts = _tasks(loaded, task, scene, twin), dict[str, Score](), []
     for name, built in tasks.items():
         built = realistic(built, loaded.meta["control_dt"])
         exam = override(
@@ -97,14 +100,18 @@ def judged(outcome: Outcome) -> Score:
     )
 
 
-def _tasks(policy: TorchPolicy | ChunkPolicyFile, given: str | None) -> dict[str, Task]:
+def _tasks(
+    policy: TorchPolicy | ChunkPolicyFile, given: str | None, *folders: str | Path | None
+) -> dict[str, Task]:
     if isinstance(policy, TorchPolicy):
-        return policy.config.rebuild_tasks(given)
+        surroundings = policy.config.surroundings.changed(*folders)
+        return dataclasses.replace(policy.config, surroundings=surroundings).rebuild_tasks(given)
     names = quotas(given or policy.meta["task"])
     # A file may not name code to run, and policy_task refuses a task that it has not been given.
     trusted = given or (len(names) > 1 and not any(map(is_file, names)))
     require(trusted or len(names) == 1, "This policy's tasks are not all registered. Name them with --task.")
-    return {Path(name).name: policy_task(policy, name if trusted else None) for name in names}
+    around = Surroundings().changed(*folders).around
+    return {Path(name).name: around(policy_task(policy, name if trusted else None)) for name in names}
 
 
 def _play(

@@ -1,11 +1,25 @@
+"""The digital twin that a run's tasks are set in."""
+
 from dataclasses import dataclass
+from pathlib import Path
+
+from twinstep.env.fitted import Fit, read_fit, with_twin
+from twinstep.env.scenery import with_scene
+from twinstep.env.task import Task
 
 
 @dataclass(frozen=True)
 class Surroundings:
-    @classmethod
-    def read(cls, scene, twin):
-        return cls()
+    scene: str | None = None
+    """An absolute path, since a scene is too large to keep in every run."""
+    fit: Fit | None = None
 
-    def around(self, task):
-        return task
+    def changed(self, scene: str | Path | None, twin: str | Path | None = None) -> "Surroundings":
+        """With these folders in place of its own, where they are given."""
+        return Surroundings(
+            str(Path(scene).resolve()) if scene else self.scene, read_fit(twin) if twin else self.fit
+        )
+
+    def around(self, task: Task) -> Task:
+        task = with_scene(task, self.scene) if self.scene else task
+        return with_twin(task, self.fit) if self.fit else task

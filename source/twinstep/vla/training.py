@@ -27,6 +27,7 @@ from twinstep.run.interrupts import stop_requests
 from twinstep.run.resources import choose_devices
 from twinstep.run.training import OnProgress, fresh_path
 from twinstep.sim.cameras import camera_names
+from twinstep.sim.scenery import read_record
 from twinstep.vla import imitation
 from twinstep.vla.config import Stage, VlaConfig, read_config, task_prefix
 from twinstep.vla.dataset.reader import Dataset
@@ -38,6 +39,7 @@ from twinstep.vla.model import FlowPolicy, ModelSettings
 from twinstep.vla.policies import load_run
 from twinstep.vla.pretraining import PretrainSettings
 from twinstep.vla.reinforcement import FlowPpoSettings
+from twinstep.vla.surroundings import Surroundings
 from twinstep.vla.trainer import VlaResult, VlaTrainer
 from twinstep.vla.worlds import vision
 from twinstep_deploy.arm.policy import Chunking
@@ -54,6 +56,8 @@ class Options:
     """What every stage takes by keyword. They are the flags of `twinstep vla`."""
 
     out: str | Path | None = None
+    scene: str | Path | None = None
+    twin: str | Path | None = None
     steps: int | None = None
     minutes: float | None = None
     sim: str | None = None
@@ -100,7 +104,7 @@ def pretrain(task: str, **options: Any) -> VlaResult:
     chunking = Chunking(camera_names(robot), model.image_size, 1, model.encoder, pose, units)
     settings = _flattened(tasks, learner)
     fields = {"model": model, "chunking": chunking, "control_dt": built.control_dt, "settings": settings}
-    return _start(_plan("pretrain", task, robot, given, **fields), None, task, given)
+    return _start(_plan("pretrain", task, robot, given, None, **fields), None, task, given)
 
 
 def imitate(
@@ -141,6 +145,7 @@ def imitate(
         task or dataset.task or UNREGISTERED,
         arm,
         given,
+        parent,
         model=model,
         chunking=Chunking(
             tuple(dataset.cameras), model.image_size, length, model.encoder, pose, dataset.units
@@ -150,6 +155,8 @@ def imitate(
         data=str(Path(data).resolve()),
         data_cameras=tuple(dataset.cameras.values()),
     )
+    if given.scene:
+        read_record(Path(given.scene))  # it is not needed until the training is over
     policy = config.new_policy()
     if inherited:
         policy.backbone.load_state_dict(inherited.backbone.state_dict())
@@ -194,15 +201,15 @@ def _continue(
         parent.stage != "pretrain",
         f"{start} has only a backbone. Give it to `twinstep vla sft --start` first.",
     )
-    tasks = {name: given.changed(built, "task.") for name, built in parent.rebuild_tasks(task).items()}
+    bare = dataclasses.replace(parent, surroundings=Surroundings()).rebuild_tasks(task)
+    tasks = {name: given.changed(built, "task.") for name, built in bare.items()}
     require_alike(tasks)
     if stage == "rl" and parent.model.backbone == "smolvlm":
-        usual = dataclasses.replace(
-            usual, rate=5e-6
-        )  # with a thousand inputs, a usual step wrecks the expert
+        # With a thousand inputs, a usual step wrecks the expert.
+        usual = dataclasses.replace(usual, rate=5e-6)
     fields |= {name: getattr(parent, name) for name in ("model", "chunking", "control_dt")}
     fields["settings"] = _flattened(tasks, given.changed(usual, "learner."))
-    config = _plan(stage, task or parent.task, robot_from_record(parent.robot), given, **fields)
+    config = _plan(stage, task or parent.task, robot_from_record(parent.robot), given, parent, **fields)
     return _start(config, policy, task, given)
 
 
@@ -240,7 +247,9 @@ def resume(
         return trainer.train(folder, stop, video, on_progress)
 
 
-def _plan(stage: Stage, task: str, robot: Robot, given: Options, **fields: Any) -> VlaConfig:
+def _plan(
+    stage: Stage, task: str, robot: Robot, given: Options, parent: VlaConfig | None, **fields: Any
+) -> VlaConfig:
     sim, device = choose_devices(given.sim, given.device)
     steps, ranks = given.steps, int(os.environ.get("WORLD_SIZE", 1))
     if steps is None and given.minutes is None:  # more worlds give as many iterations, with more data each
@@ -258,6 +267,7 @@ def _plan(stage: Stage, task: str, robot: Robot, given: Options, **fields: Any) 
         steps=steps,
         minutes=given.minutes,
         versions={package: metadata.version(package) for package in ("twinstep", "torch", "mujoco")},
+        surroundings=(parent.surroundings if parent else Surroundings()).changed(given.scene, given.twin),
         checkpoint_seconds=float(given.checkpoint_seconds),
         **fields,
     )

@@ -41,6 +41,7 @@ log = logging.getLogger("twinstep.adapt")
 class ArmSettings:
     synthetic: int = 40
     """Demonstrations from the twin."""
+    imitation_chunks: int = 800_000
     twin_chunks: int = 60_000
     """Of RL in the twin. 0 leaves it out."""
     survey_episodes: int = 512
@@ -49,6 +50,7 @@ class ArmSettings:
     def __post_init__(self) -> None:
         require(0 <= self.synthetic <= 10_000, "synthetic must lie between 0 and 10,000.")
         require(1 <= self.survey_episodes <= 8192, "survey_episodes must lie between 1 and 8,192.")
+        require(self.imitation_chunks >= 1, "imitation_chunks must be at least 1.")
         require(self.twin_chunks >= 0, "twin_chunks cannot be negative.")
 
 
@@ -85,7 +87,7 @@ def adapt_arm(
 ) -> AdaptedArm:
     """Without `open_rig` it stops before the robot. `start` is a run whose backbone to keep."""
     out, chosen = Path(out), override(ArmSettings(), settings or {}, "adapt.")
-    built = Surroundings.read(scene, twin).around(load_task(task))
+    built = Surroundings().changed(scene, twin).around(load_task(task))
     vision(built)
     model = read_config(Path(start)).model if start else ModelSettings()
     require(model.backbone == "small", "Adaptation needs the small backbone.")
@@ -101,13 +103,16 @@ def adapt_arm(
     )
 
     stage = partial(_stage, task=task, threads=threads, on_progress=on_progress)
-    where = {"seed": seed}
+    where = {"seed": seed, "scene": scene, "twin": twin}
     start = start or stage(out / "backbone", partial(vla.pretrain, **where))
     if not (out / "widened").exists():
         log.info("Widening %d demonstrations with %d from the twin.", len(real), chosen.synthetic)
         with torch_threads(1):
             widen(real, built, stored_name(task), chosen.synthetic, model.image_size, seed, out / "widened")
-    run = stage(out / "imitation", partial(vla.imitate, out / "widened", start=start, **where))
+    run = stage(
+        out / "imitation",
+        partial(vla.imitate, out / "widened", start=start, steps=chosen.imitation_chunks, **where),
+    )
     if chosen.twin_chunks:
         run = stage(out / "twin-rl", partial(vla.reinforce, run, steps=chosen.twin_chunks, seed=seed))
 

@@ -21,7 +21,10 @@ from twinstep_deploy.policy import Array
 from twinstep_sim2real.adapt.arm.layouts import Layout
 from twinstep_sim2real.adapt.arm.rig import Rig
 
-HELP = "Take over: w/s out and in, a/d left and right, r/f up and down, o/c open and close. p hands back. y success, n or SPACE failure."
+HELP = (
+    "Take over: w/s out and in, a/d left and right, r/f up and down, o/c open and close.\n"
+    "p hands back. y ends it as a success, and n or SPACE as a failure."
+)
 _STRIDE = 0.008  # metres a tick
 _JOGS = {"a": (0, 1), "d": (0, -1), "w": (1, 1), "s": (1, -1), "r": (2, 1), "f": (2, -1)}
 _JAW = {"o": 0.55, "c": -0.15}

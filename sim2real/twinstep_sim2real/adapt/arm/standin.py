@@ -32,11 +32,11 @@ _NOTICEABLE, _HANDS_BACK_AFTER = 0.02, 0.15  # of the job's progress
 class Differences:
     """From the twin."""
 
-    encoder_offsets: tuple[float, ...] = (0.03, 0.04, -0.03, 0.06, 0.0, 0.0)
+    encoder_offsets: tuple[float, ...] = (0.06, 0.08, -0.06, 0.12, 0.0, 0.0)
     """Radians that each joint reads above its true angle."""
-    wrist_camera_shift: tuple[float, ...] = (0.006, 0.004, 0.0)
+    wrist_camera_shift: tuple[float, ...] = (0.012, 0.008, 0.0)
     """In metres, in the gripper's frame."""
-    front_camera_shift: tuple[float, ...] = (0.01, -0.01, 0.01)
+    front_camera_shift: tuple[float, ...] = (0.02, -0.02, 0.02)
     stiffness: float = 0.7
     """A factor on the servos' gains."""
     delay: float = 0.02

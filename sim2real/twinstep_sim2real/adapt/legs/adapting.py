@@ -75,7 +75,9 @@ def adapt_legs(
         assert isinstance(built, Task)
         return built
 
-    built = planned(in_twin(config, fit, task) if fit else config)  # mistakes are refused before the long work
+    built = planned(
+        in_twin(config, fit, task) if fit else config
+    )  # mistakes are refused before the long work
     require(not built.physics.terrain, f"{run} trains on terrain, which logs do not show. Use a flat run.")
     recordings = [with_base(each, built.robot, None) for each in read_logs(logs, built.robot)]
     windows = _walking_windows(recordings, built)
