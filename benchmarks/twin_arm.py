@@ -31,7 +31,7 @@ TASK, DEMONSTRATIONS, AIM, EPISODES, EVERY = "so101-pick-place", 5, 0.9, 100, 10
 WITHOUT_TWIN = {
     "adapt.synthetic": 0,
     "adapt.twin_chunks": 0,
-    "adapt.robot.twin_share": 0,
+    "adapt.practice.twin_share": 0,
     "adapt.survey_episodes": 256,
 }
 NOMINAL = Differences((0.0,) * 6, (0.0,) * 3, (0.0,) * 3, 1.0, 0.0)
@@ -111,7 +111,7 @@ def adapt(out: Path, settings: dict[str, Any], flags: argparse.Namespace) -> dic
 
     rig = partial(open_stand_in, twinstep.load_task(TASK), Differences(), flags.seed)
     options = {"start": flags.backbone, "seed": flags.seed, "threads": flags.threads, "after_episode": test}
-    settings = settings | {"adapt.robot.streak": 1000, "adapt.robot.minutes": flags.minutes}
+    settings = settings | {"adapt.practice.streak": 1000, "adapt.practice.minutes": flags.minutes}
     result = adapt_arm(out.parent / "demonstrations", TASK, out, rig, settings=settings, **options)
     figures = {name: getattr(result, name) for name in ("episodes", "robot_minutes", "take_overs")}
     return (

@@ -27,7 +27,13 @@ from twinstep_sim2real.adapt.arm.standin import Differences, ScriptedOperator, S
 from twinstep_sim2real.adapt.arm.survey import Survey
 
 TASK, DATA, RUN = "so101-lift", STORED / "vla-format-1/data", STORED / "vla-format-1/run"
-BRIEF = {"synthetic": 1, "imitation-chunks": 2560, "twin-chunks": 0, "survey-episodes": 4, "robot.updates": 5}
+BRIEF = {
+    "synthetic": 1,
+    "imitation-chunks": 2560,
+    "twin-chunks": 0,
+    "survey-episodes": 4,
+    "practice.updates": 5,
+}
 
 
 def test_an_operator_takes_over_from_a_stalled_policy_and_that_is_recorded():
@@ -53,10 +59,10 @@ def test_adaptation_stops_before_the_robot_then_carries_on_in_the_same_folder(cl
     assert json.loads(adapt()[1])["episodes"] == 0
     assert len(json.loads((tmp_path / "map.json").read_text())["failure_rate"]) == 4
     assert read_config(tmp_path / "imitation").surroundings.scene == str(SCENE)
-    first = json.loads(adapt("--stand-in", "--adapt.robot.minutes", 0.01)[1])
+    first = json.loads(adapt("--stand-in", "--adapt.practice.minutes", 0.01)[1])
     assert first["episodes"] == 1
     assert first["take_overs"] > 0
-    second = json.loads(adapt("--stand-in", "--adapt.robot.minutes", first["robot_minutes"] + 0.01)[1])
+    second = json.loads(adapt("--stand-in", "--adapt.practice.minutes", first["robot_minutes"] + 0.01)[1])
     assert second["episodes"] == len(list(journal.read_attempts(tmp_path / "robot/episodes"))) == 2
     before, after = (vla.load_policy(tmp_path / name).network for name in ("imitation", "robot"))
     assert not torch.equal(before.expert[1].weight, after.expert[1].weight)

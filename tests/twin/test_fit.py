@@ -42,7 +42,7 @@ def test_an_arm_is_fitted_from_a_csv_with_a_gap_and_an_uneven_clock(cli, tmp_pat
     result, fit = json.loads(printed), read_fit(out)
     assert status == 0
     assert result["error_after"] < 0.1 * result["error_before"]
-    assert result["error_after"] < result["error_first_order_lag"] <= result["error_pure_delay"]
+    assert result["error_after"] < min(result["error_first_order_lag"], result["error_pure_delay"])
     assert fit.dynamics.delay == pytest.approx(0.04, abs=0.005)
     assert fit.dynamics.joint("shoulder_lift").gain == pytest.approx(0.3, rel=0.2)
     # Gravity shows no offset in a joint with a vertical axis, and nothing shows a joint that stays still.

@@ -115,6 +115,7 @@ def separate(
     for label in np.unique(labels[ndimage.binary_dilation(np.isin(labels, arm))]):
         if label in feet and label not in arm and len(feet[label]) < 0.4 * 3 * (labels == label).any(2).sum():
             arm.append(int(label))
+    arm += [label for label in feet if with_arm and label not in arm and _would_topple(grid, labels == label)]
     objects = [
         label for label, foot in feet.items() if label not in arm and _stands_free(table, foot, sights)
     ]
@@ -157,6 +158,13 @@ def _lumps(solid: Array) -> Array:
     feet *= solid
     depth = ndimage.distance_transform_cdt(solid)
     return np.asarray(watershed(-depth, feet, mask=solid))
+
+
+def _would_topple(grid: Grid, lump: Array) -> bool:
+    """Then something holds it, as the arm does a gripper near the table. The lowest layer may be a shadow."""
+    foot = grid.centres(lump[..., 1:3])[:, :2].copy()
+    middle = grid.centres(lump)[:, :2].mean(0).tolist()
+    return not len(foot) or cv2.pointPolygonTest(cv2.convexHull(foot), middle, True) < -grid.step
 
 
 def _stands_free(table: Table, foot: Array, sights: list[Sight]) -> bool:

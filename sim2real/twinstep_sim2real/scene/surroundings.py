@@ -28,7 +28,9 @@ def surroundings(
     if mesh is None:
         return None
     if top:
-        mesh.update_faces(~_accounted_for(top, mesh.triangles_center))
+        mesh.update_faces(
+            ~(_accounted_for(top, mesh.triangles_center) | _seen_through(top, mesh.triangles_center))
+        )
     patches = trimesh.graph.connected_component_labels(mesh.face_adjacency, len(mesh.faces))
     mesh.update_faces(np.bincount(patches)[patches] >= 150)
     mesh.remove_unreferenced_vertices()
@@ -61,6 +63,12 @@ def _fused(grid: Grid, near: Array, views: list[View], depths: list[Array]) -> t
     real = known[tuple(np.floor(vertices).astype(int).T)] & known[tuple(np.ceil(vertices).astype(int).T)]
     faces = faces[real[faces].all(1)]
     return trimesh.Trimesh(grid.corner + (vertices + 0.5) * grid.step, faces) if len(faces) else None
+
+
+def _seen_through(top: Tabletop, points: Array) -> Array:
+    """Stereo mistakes one stripe of a grain for the next, which leaves flakes in the air over the table."""
+    looks = (sight.view.look_up(sight.bare, points) for sight in top.sights)
+    return np.asarray((sum(bare & inside for bare, _, inside in looks) >= 2) & (points[:, 2] > 0))
 
 
 def _accounted_for(top: Tabletop, points: Array) -> Array:

@@ -45,7 +45,7 @@ class ArmSettings:
     twin_chunks: int = 60_000
     """Of RL in the twin. 0 leaves it out."""
     survey_episodes: int = 512
-    robot: RobotSettings = field(default_factory=RobotSettings)
+    practice: RobotSettings = field(default_factory=RobotSettings)
 
     def __post_init__(self) -> None:
         require(0 <= self.synthetic <= 10_000, "synthetic must lie between 0 and 10,000.")
@@ -141,7 +141,7 @@ def adapt_arm(
     policy, folder = TorchPolicy(config, network, 0), RunFolder(out / "robot")
     with folder.locked(), open_rig(policy) as rig:
         learner = RobotLearner(
-            chosen.robot, policy, rig, surveyed, built.episode_seconds, folder.path / "episodes"
+            chosen.practice, policy, rig, surveyed, built.episode_seconds, folder.path / "episodes"
         )
         learner.after_episode = partial(after_episode, learner, policy) if after_episode else list
         for episode in at_task_rate(real, built):
