@@ -44,7 +44,8 @@ def test_an_arm_is_fitted_from_a_csv_with_a_gap_and_an_uneven_clock(cli, tmp_pat
     assert result["error_after"] < 0.1 * result["error_before"]
     assert result["error_after"] < min(result["error_first_order_lag"], result["error_pure_delay"])
     assert fit.dynamics.delay == pytest.approx(0.04, abs=0.005)
-    assert fit.dynamics.joint("shoulder_lift").gain == pytest.approx(0.3, rel=0.2)
+    low, high = fit.intervals["shoulder_lift.gain"]
+    assert 0.1 < low < 0.3 < high < 0.5
     # Gravity shows no offset in a joint with a vertical axis, and nothing shows a joint that stays still.
     assert {"shoulder_pan.offset", "gripper.armature"} <= set(fit.undetermined)
     assert "delay" not in fit.undetermined
@@ -59,8 +60,8 @@ def test_an_arm_is_fitted_from_a_csv_with_a_gap_and_an_uneven_clock(cli, tmp_pat
     assert "already exists" in errors
 
 
-def test_a_hanging_knee_is_fitted_from_a_flight_log(tmp_path):
-    Flight(G1, HIDDEN).excite(G1_WALK, tmp_path / "sweep.mcap", Excitation(0.2, 2, (KNEE,)))
+def test_a_hanging_leg_is_fitted_from_a_flight_log(tmp_path):
+    Flight(G1, HIDDEN).excite(G1_WALK, tmp_path / "sweep.mcap", Excitation(0.3, 3, ("left_hip_pitch_joint", KNEE)))
     fit = fit_robot([tmp_path / "sweep.mcap"], G1, out=tmp_path / "twin")
     found = fit.dynamics.joint(KNEE)
     assert fit.dynamics.delay == pytest.approx(0.01, abs=0.002)

@@ -108,7 +108,7 @@ class RlFlags(RunFlags):
     by_difficulty: bool = False
     """For grpo: size each group by how hard its start is, and skip the trivial."""
     sampler: str | None = None
-    """flow-sde (the default) or flow-noise."""
+    """flow-sde (ppo's default), flow-noise or flow-shift (grpo's default)."""
     task: str | None = None
     """By default the policy's own. grpo takes several, with quotas, as in so101-lift,so101-push=2."""
 

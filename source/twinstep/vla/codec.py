@@ -14,6 +14,8 @@ from twinstep.robot.arm import Arm
 
 _LEAST_SPEED = {"gripper": (0.1, 0.02, 0.02, 0.05, 0.05), "joints": (0.1,) * 5}
 _LEAST_SPREAD = {"gripper": (0.3, 0.03, 0.03, 0.3, 0.5, 0.2), "joints": (0.3,) * 6}
+_NUDGE = {"gripper": (0.025, 0.005, 0.005, 0.05, 0.05), "joints": (0.025,) * 5}
+_JAW_NUDGE = 0.1
 ACTION_SPACES = tuple(_LEAST_SPEED)
 _SHUT = 0.3  # radians of the jaw, below which it may hold something
 
@@ -27,7 +29,7 @@ class Codec(nn.Module):
 
     def __init__(self, robot: Robot, space: str, control_dt: float) -> None:
         super().__init__()
-        self._arm, self._cylindrical = Arm(robot), space == "gripper"
+        self._arm, self._cylindrical, self._nudge = Arm(robot), space == "gripper", _NUDGE[space]
         self.least_spread = _LEAST_SPREAD[space]
         """Of each coordinate. One that demonstrations hardly vary must not be magnified into noise."""
         self.register_buffer("centre", torch.zeros(6))
@@ -49,6 +51,10 @@ class Codec(nn.Module):
         """To the moments of the demonstrations' moves. Standing still stays at zero."""
         self.centre[5] = mean[5]
         self.scale.copy_((mean_square - self.centre.square()).clamp(min=0).sqrt().maximum(self.scale))
+
+    def nudge(self, ticks: int) -> Tensor:
+        """The change in each tick's numbers that moves a chunk's end by about 5 mm, which decides a grasp."""
+        return self.scale.new_tensor([*(each / ticks for each in self._nudge), _JAW_NUDGE]) / self.scale
 
     def encode(self, targets: Tensor, joint_pos: Tensor) -> Tensor:
         return (self.moves(targets, joint_pos) - self.centre) / self._paced_scale(joint_pos, self.pace[None])

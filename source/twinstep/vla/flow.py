@@ -1,4 +1,4 @@
-"""Flow matching, and the two ways of exploring with a flow. Time runs from 1, noise, to 0, an action."""
+"""Flow matching, and the ways of exploring with a flow. Time runs from 1, noise, to 0, an action."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -96,6 +96,39 @@ class FlowNoise(nn.Module):
         mean, deviation = (torch.stack(parts, 1) for parts in zip(*steps, strict=True))
         total = _log_density(chain.points[:, 1:], mean, deviation).sum(1)
         return total / (self.steps + 1), deviation.log().mean()
+
+
+class FlowShift(nn.Module):
+    """Euler's steps, and then one random shift of each coordinate that lasts for the whole chunk.
+
+    Noise that differs from tick to tick mostly cancels in where the arm ends up, yet all of it enters the
+    gradient. With one advantage for a whole episode, that drowns the signal.
+    """
+
+    deviation: Tensor
+
+    def __init__(self, steps: int, deviation: Tensor) -> None:
+        super().__init__()
+        self.steps = steps
+        self.register_buffer("deviation", deviation)
+
+    def sample(self, field: Field, noise: Tensor, random: Random) -> Chain:
+        points, coordinates = [noise], len(self.deviation)
+        for step in range(self.steps):
+            points.append(points[-1] - field(points[-1], _time(noise, step, self.steps))[0] / self.steps)
+        shift = self.deviation * random.normal(len(noise), coordinates)
+        points[-1] = points[-1] + shift.repeat(1, noise.shape[1] // coordinates)
+        return Chain(torch.stack(points, 1), torch.zeros_like(noise[:, 0], dtype=torch.long))
+
+    def log_probability(self, field: Field, chain: Chain) -> tuple[Tensor, Tensor]:
+        """Of the shift that takes this field's last step to the chunk's mean over its ticks."""
+        point = chain.points[:, -2]
+        mean = point - field(point, _time(point, self.steps - 1, self.steps))[0] / self.steps
+        shift = (chain.points[:, -1] - mean).unflatten(1, (-1, len(self.deviation))).mean(1)
+        return _log_density(shift, torch.zeros_like(shift), self.deviation), self.deviation.log().mean()
+
+
+Sampler = FlowSde | FlowNoise | FlowShift
 
 
 def _time(like: Tensor, step: int, steps: int) -> Tensor:

@@ -14,19 +14,19 @@ from twinstep.learn.networks import Head, Normaliser, hidden_layers
 from twinstep.learn.optimiser import Optimiser
 from twinstep.learn.ppo import advantages, standardised
 from twinstep.randomness import Range
-from twinstep.vla.flow import Chain, FlowNoise, FlowSde
+from twinstep.vla.flow import Chain, FlowNoise, FlowSde, FlowShift, Sampler
 from twinstep.vla.learner import FlowLearner
 from twinstep.vla.model import FlowPolicy
 from twinstep.vla.worlds import Worlds
 
-SAMPLERS = ("flow-sde", "flow-noise")
+SAMPLERS = ("flow-sde", "flow-noise", "flow-shift")
 
 
 @dataclass(frozen=True)
 class SamplerSettings:
     sampler: str = "flow-sde"
     noise_level: float = 1.0
-    """Flow-SDE's."""
+    """Flow-SDE's and Flow-Shift's."""
     noise_bounds: Range = (0.12, 0.24)
     """Of Flow-Noise's deviation."""
     entropy_weight: float = 0.005
@@ -36,10 +36,12 @@ class SamplerSettings:
         if self.sampler not in SAMPLERS:
             raise unknown("sampler", self.sampler, SAMPLERS)
 
-    def new_sampler(self, policy: FlowPolicy) -> FlowSde | FlowNoise:
+    def new_sampler(self, policy: FlowPolicy) -> Sampler:
         steps, features = policy.settings.denoising_steps, policy.settings.widths[-1]
         if self.sampler == "flow-sde":
             return FlowSde(steps, self.noise_level)
+        if self.sampler == "flow-shift":
+            return FlowShift(steps, self.noise_level * policy.codec.nudge(policy.chunk_shape[0]))
         return FlowNoise(steps, self.noise_bounds, features, policy.action_size)
 
 

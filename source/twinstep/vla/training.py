@@ -167,14 +167,15 @@ def reinforce(
     start: str | Path,
     *,
     task: str | None = None,
-    sampler: str = "flow-sde",
+    sampler: str | None = None,
     algo: str = "ppo",
     **options: Any,
 ) -> VlaResult:
     """Improve the policy of an earlier run by PPO or GRPO, on its own tasks or on others."""
     if algo not in _ALGORITHMS:
         raise unknown("algorithm", algo, _ALGORITHMS)
-    return _continue("rl", Path(start), task, _ALGORITHMS[algo](sampler), Options(**options), algo=algo)
+    usual = _ALGORITHMS[algo]() if sampler is None else _ALGORITHMS[algo](sampler)
+    return _continue("rl", Path(start), task, usual, Options(**options), algo=algo)
 
 
 def distill(

@@ -32,11 +32,11 @@ _NOTICEABLE, _HANDS_BACK_AFTER = 0.02, 0.15  # of the job's progress
 class Differences:
     """From the twin."""
 
-    encoder_offsets: tuple[float, ...] = (0.06, 0.08, -0.06, 0.12, 0.0, 0.0)
+    encoder_offsets: tuple[float, ...] = (0.14, 0.18, -0.14, 0.28, 0.0, 0.0)
     """Radians that each joint reads above its true angle."""
-    wrist_camera_shift: tuple[float, ...] = (0.012, 0.008, 0.0)
+    wrist_camera_shift: tuple[float, ...] = (0.028, 0.018, 0.0)
     """In metres, in the gripper's frame."""
-    front_camera_shift: tuple[float, ...] = (0.02, -0.02, 0.02)
+    front_camera_shift: tuple[float, ...] = (0.05, -0.05, 0.05)
     stiffness: float = 0.7
     """A factor on the servos' gains."""
     delay: float = 0.02

@@ -14,7 +14,7 @@ from twinstep.learn import team
 from twinstep.learn.base import seeded_initialisation
 from twinstep.learn.collector import Collector
 from twinstep.learn.optimiser import Optimiser
-from twinstep.vla.flow import Chain, FlowNoise, FlowSde
+from twinstep.vla.flow import Chain, Sampler
 from twinstep.vla.groups import advantages
 from twinstep.vla.groups.arena import Arena
 from twinstep.vla.groups.difficulty import DifficultySettings, Groups, Profile, even_groups
@@ -32,6 +32,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class GrpoSettings(SamplerSettings):
+    sampler: str = "flow-shift"
     group_size: int = 8
     graded: bool = False
     grade_weight: float = 1.0
@@ -226,7 +227,7 @@ class Grpo(FlowLearner):
 def explore(
     arena: Arena,
     weights: dict[str, Tensor],
-    sampler: FlowSde | FlowNoise,
+    sampler: Sampler,
     plans: dict[str, Groups],
     paces: dict[str, Tensor],
 ) -> dict[str, tuple[Drawn, Outcome]]:
@@ -236,7 +237,7 @@ def explore(
 
 
 def _explore_task(
-    arena: Arena, sampler: FlowSde | FlowNoise, task: str, groups: Groups, paces: Tensor
+    arena: Arena, sampler: Sampler, task: str, groups: Groups, paces: Tensor
 ) -> tuple[Drawn, Outcome]:
     worlds, policy, group, drawn = arena.tables[task], arena.policy, groups.by_world(), []
 
