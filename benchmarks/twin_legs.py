@@ -17,8 +17,8 @@ from twinstep_sim2real.adapt.legs import adapt_legs
 from twinstep_sim2real.fit.fitting import fit_robot
 
 G1 = twinstep.load_robot("g1")
-LEGS = {name: JointDynamics(0.65, 2 * G1.motors[name].armature, 1.0, 1.0) for name in G1.joints("leg")}
-HIDDEN = Dynamics(delay=0.016, payload=6.0, com_shift=(0.02, 0.0, 0.0), joints=LEGS)
+LEGS = {name: JointDynamics(0.65, 2 * G1.motors[name].armature, 2.0, 3.0) for name in G1.joints("leg")}
+HIDDEN = Dynamics(delay=0.016, payload=6.0, com_shift=(0.03, 0.0, 0.0), joints=LEGS)
 WIDE = {
     "task.events.gains.common": (0.55, 1.2),
     "task.events.mass.payload": (-1.0, 8.0),
@@ -30,14 +30,16 @@ UNSEEN_SEED, COMMANDS = 1000, 40
 
 
 def score(policy: str | Path, hidden: Dynamics | None) -> dict[str, float]:
-    """Each command lasts 6 s, and the last four one-second means count. After a fall the next one begins."""
+    """Each command lasts 6 s, and the last four one-second means count. One with a fall counts as standing still."""
     commands, errors, falls = random_commands(COMMANDS, UNSEEN_SEED), [], 0
     while commands:
         finished = Flight(G1, hidden, seed=UNSEEN_SEED + falls, steps=5).walk(
             find_policy(policy), commands, 6
         )
         errors += [x[100:300].reshape(4, 50, 3).mean(1) - c for x, c in zip(finished, commands, strict=False)]
-        falls += len(finished) < len(commands)
+        if len(finished) < len(commands):
+            errors.append(np.zeros((4, 3)) - commands[len(finished)])
+            falls += 1
         commands = commands[len(finished) + 1 :]
     error = np.array(errors)
     speed, turn = np.linalg.norm(error[..., :2], axis=-1).mean(), np.abs(error[..., 2]).mean()

@@ -44,7 +44,7 @@ class GrpoSettings(SamplerSettings):
     epochs: int = 4
     minibatches: int = 2
     clip: float = 0.2
-    rate: float = 2e-4
+    rate: float = 4e-4
     gamma: float = 0.75
     """Each chunk weighs this much of the one before. After a miss, what a policy does next seldom matters."""
     pace_noise: float = 0.25
