@@ -1,5 +1,6 @@
 """A stand-in for a real table and a phone: draws a tabletop from a seed, and films it by hand."""
 
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -8,6 +9,7 @@ import av
 import cv2
 import mujoco
 import numpy as np
+import tyro
 from scipy.spatial.transform import Rotation
 
 import twinstep
@@ -15,6 +17,7 @@ from twinstep.sim.cameras.still import StillCamera
 from twinstep_sim2real.scene import board
 from twinstep_sim2real.scene.views import View, looking_at
 
+FRAMES, RATE, SIZE = 200, 10, (1280, 720)
 FOLDED = (0.0, -1.7, 1.6, 1.0, 0.0, 0.0)
 PAINTS = {
     "red": (0.8, 0.12, 0.1), "green": (0.15, 0.6, 0.2), "blue": (0.12, 0.25, 0.8),
@@ -181,3 +184,13 @@ def write_video(
             container.mux(stream.encode(av.VideoFrame.from_ndarray(image, format="rgb24")))
         container.mux(stream.encode())
     return path
+
+
+def film(video: Path, /, seed: int = 2, plain: bool = False) -> None:
+    """Renders a hand-held video of a table. With --plain, the table has no grain."""
+    frames = shoot(true_scene(seed, plain), seed, FRAMES, SIZE)
+    print(write_video(video, (frame.image for frame in frames), RATE), file=sys.stderr)
+
+
+if __name__ == "__main__":
+    tyro.cli(film)

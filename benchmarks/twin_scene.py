@@ -26,8 +26,6 @@ from twinstep.settings import override
 from twinstep.sim.scenery import FORMAT, MODEL, RECORD
 from twinstep_sim2real.scene.alignment import similarity
 
-FRAMES, RATE, SIZE = 200, 10, (1280, 720)
-
 
 def main(
     check: Literal["table", "frames"],
@@ -45,10 +43,9 @@ def main(
     else:
         video = out / "table.mp4"
         if not video.exists():
-            frames = filming.shoot(filming.true_scene(seed, plain), seed, FRAMES, SIZE)
-            filming.write_video(video, (frame.image for frame in frames), RATE)
+            filming.film(video, seed, plain)
         figures = (
-            rebuild(video, twin) | judge_cameras(twin, seed, (FRAMES - 1) / RATE) | judge_objects(twin, seed)
+            rebuild(video, twin) | judge_cameras(twin, seed, (filming.FRAMES - 1) / filming.RATE) | judge_objects(twin, seed)
         )
         for name, square in (("square_grasps", True), ("plain_grasps", False)):
             figures[name] = replay_grasps(twin, out / "truth", seed, square=square)
