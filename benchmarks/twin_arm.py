@@ -27,9 +27,10 @@ from twinstep_sim2real.adapt.arm.adaptation import adapt_arm
 from twinstep_sim2real.adapt.arm.layouts import Layout, describe
 from twinstep_sim2real.adapt.arm.standin import Differences, ScriptedOperator, StandInArm, open_stand_in
 
-TASK, DEMONSTRATIONS, AIM, EPISODES, EVERY = "so101-pick-place", 5, 0.9, 100, 10
+TASK, DEMONSTRATIONS, AIM, EPISODES, EVERY = "so101-pick-place", 5, 0.9, 100, 5
 WITHOUT_TWIN = {
     "adapt.synthetic": 0,
+    "adapt.coached_rollouts": 0,
     "adapt.twin_chunks": 0,
     "adapt.practice.twin_share": 0,
     "adapt.survey_episodes": 256,
@@ -98,16 +99,19 @@ def demonstrate(folder: Path, seed: int) -> None:
 
 
 def adapt(out: Path, settings: dict[str, Any], flags: argparse.Namespace) -> dict[str, Any]:
-    """Every few episodes the policy is tested, at no cost in robot time. It is then judged on other tables."""
-    reached = []
+    """Every few episodes the policy is tested, at no cost in robot time, until it passes twice in a row.
+
+    It is then judged on other tables.
+    """
+    passed = []
 
     def test(learner: Any, policy: Any) -> None:
         if len(learner.unaided) % EVERY == 0:
             rates = (
                 successes(policy, Differences(), x, 1000 + flags.seed, True) for x in ("outside", "inside")
             )
-            learner.dismissed = all(rates)
-            reached.append(learner.dismissed)
+            passed.append(all(rates))
+            learner.dismissed = passed[-2:] == [True, True]
 
     rig = partial(open_stand_in, twinstep.load_task(TASK), Differences(), flags.seed)
     options = {"start": flags.backbone, "seed": flags.seed, "threads": flags.threads, "after_episode": test}
@@ -116,7 +120,7 @@ def adapt(out: Path, settings: dict[str, Any], flags: argparse.Namespace) -> dic
     figures = {name: getattr(result, name) for name in ("episodes", "robot_minutes", "take_overs")}
     return (
         figures
-        | {"reached": any(reached)}
+        | {"tests_passed": passed}
         | exam(vla.load_policy(result.policy), Differences(), 2000 + flags.seed)
     )
 
@@ -141,7 +145,7 @@ def main() -> None:
     parser.add_argument("--out", type=Path, help="keep the runs here")
     parser.add_argument("--backbone", type=Path, help="a run of `twinstep vla pretrain`, to save making one")
     parser.add_argument(
-        "--minutes", type=float, default=40, help="of robot time, after which a method gives up"
+        "--minutes", type=float, default=20, help="of robot time, after which a method gives up"
     )
     parser.add_argument("--threads", type=int)
     flags = parser.parse_args()

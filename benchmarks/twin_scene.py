@@ -45,7 +45,9 @@ def main(
         if not video.exists():
             filming.film(video, seed, plain)
         figures = (
-            rebuild(video, twin) | judge_cameras(twin, seed, (filming.FRAMES - 1) / filming.RATE) | judge_objects(twin, seed)
+            rebuild(video, twin)
+            | judge_cameras(twin, seed, (filming.FRAMES - 1) / filming.RATE)
+            | judge_objects(twin, seed)
         )
         for name, square in (("square_grasps", True), ("plain_grasps", False)):
             figures[name] = replay_grasps(twin, out / "truth", seed, square=square)

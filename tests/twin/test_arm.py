@@ -30,6 +30,7 @@ TASK, DATA, RUN = "so101-lift", STORED / "vla-format-1/data", STORED / "vla-form
 BRIEF = {
     "synthetic": 1,
     "imitation-chunks": 2560,
+    "coached-rollouts": 0,
     "twin-chunks": 0,
     "survey-episodes": 4,
     "practice.updates": 5,
@@ -66,6 +67,7 @@ def test_adaptation_stops_before_the_robot_then_carries_on_in_the_same_folder(cl
     assert second["episodes"] == len(list(journal.read_attempts(tmp_path / "robot/episodes"))) == 2
     before, after = (vla.load_policy(tmp_path / name).network for name in ("imitation", "robot"))
     assert not torch.equal(before.expert[1].weight, after.expert[1].weight)
+    assert not torch.equal(before.context_centre, after.context_centre)
     assert vla.load_policy(second["policy"]).meta["training"]["stage"] == "adapt"
     assert "was begun with seed 0" in adapt("--seed", 1)[2]
 

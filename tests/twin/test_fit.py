@@ -61,7 +61,9 @@ def test_an_arm_is_fitted_from_a_csv_with_a_gap_and_an_uneven_clock(cli, tmp_pat
 
 
 def test_a_hanging_leg_is_fitted_from_a_flight_log(tmp_path):
-    Flight(G1, HIDDEN).excite(G1_WALK, tmp_path / "sweep.mcap", Excitation(0.3, 3, ("left_hip_pitch_joint", KNEE)))
+    Flight(G1, HIDDEN).excite(
+        G1_WALK, tmp_path / "sweep.mcap", Excitation(0.3, 3, ("left_hip_pitch_joint", KNEE))
+    )
     fit = fit_robot([tmp_path / "sweep.mcap"], G1, out=tmp_path / "twin")
     found = fit.dynamics.joint(KNEE)
     assert fit.dynamics.delay == pytest.approx(0.01, abs=0.002)

@@ -12,7 +12,7 @@ from scene_helpers import filming, judging, scanned_table
 from helpers import SHARED
 from twinstep_sim2real import SceneSettings, rebuild_scene
 
-SEED, FRAMES, SIZE = 4, 20, (640, 360)
+SEED, FRAMES, SIZE = 4, 30, (640, 360)
 CAPTURE = SHARED / "samples/phone_capture"
 
 

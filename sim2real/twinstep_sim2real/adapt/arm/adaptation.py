@@ -30,7 +30,7 @@ from twinstep.vla.trainer import VlaResult, VlaTrainer
 from twinstep.vla.worlds import vision
 from twinstep_sim2real.adapt.arm.learner import RobotLearner, RobotSettings
 from twinstep_sim2real.adapt.arm.rig import OpenRig
-from twinstep_sim2real.adapt.arm.survey import survey
+from twinstep_sim2real.adapt.arm.survey import doubted_cameras, survey
 from twinstep_sim2real.adapt.arm.widening import at_task_rate, widen
 
 FORMAT, PLAN, MAX_EPISODES = 1, "adapt.json", 100_000
@@ -42,7 +42,9 @@ class ArmSettings:
     synthetic: int = 40
     """Demonstrations from the twin."""
     imitation_chunks: int = 800_000
-    twin_chunks: int = 60_000
+    coached_rollouts: int = 3072
+    """In the twin, with the task's planner correcting. 0 leaves them out, as does a task without one."""
+    twin_chunks: int = 20_000
     """Of RL in the twin. 0 leaves it out."""
     survey_episodes: int = 512
     practice: RobotSettings = field(default_factory=RobotSettings)
@@ -52,6 +54,7 @@ class ArmSettings:
         require(1 <= self.survey_episodes <= 8192, "survey_episodes must lie between 1 and 8,192.")
         require(self.imitation_chunks >= 1, "imitation_chunks must be at least 1.")
         require(self.twin_chunks >= 0, "twin_chunks cannot be negative.")
+        require(self.coached_rollouts >= 0, "coached_rollouts cannot be negative.")
 
 
 @dataclass(frozen=True)
@@ -97,10 +100,8 @@ def adapt_arm(
     real.require_videos()
     paths = {"demonstrations": demonstrations, "start": start, "scene": scene, "twin": twin}
     plan = {name: path and str(Path(path).resolve()) for name, path in paths.items()}
-    _claim(
-        out,
-        plan | {"task": task, "seed": seed, "synthetic": chosen.synthetic, "twin_chunks": chosen.twin_chunks},
-    )
+    sizes = {name: getattr(chosen, name) for name in ("synthetic", "coached_rollouts", "twin_chunks")}
+    _claim(out, plan | {"task": task, "seed": seed} | sizes)
 
     stage = partial(_stage, task=task, threads=threads, on_progress=on_progress)
     where = {"seed": seed, "scene": scene, "twin": twin}
@@ -113,8 +114,12 @@ def adapt_arm(
         out / "imitation",
         partial(vla.imitate, out / "widened", start=start, steps=chosen.imitation_chunks, **where),
     )
+    doubting: dict[str, Any] = {"seed": seed, "settings": doubted_cameras(built)}
+    if chosen.coached_rollouts and "planner" in vision(built).teachers:
+        coach = partial(vla.distill, run, [f"{task}=planner"], steps=chosen.coached_rollouts, **doubting)
+        run = stage(out / "coached", coach)
     if chosen.twin_chunks:
-        run = stage(out / "twin-rl", partial(vla.reinforce, run, steps=chosen.twin_chunks, seed=seed))
+        run = stage(out / "twin-rl", partial(vla.reinforce, run, steps=chosen.twin_chunks, **doubting))
 
     config, network, _ = load_run(run)
     with torch_threads(1):

@@ -1,4 +1,4 @@
-"""Learns on the robot, from corrections and successes, with the twin's successes in every batch."""
+"""Learns on the robot, from the operator's corrections, with the twin's successes in every batch."""
 
 import logging
 from collections.abc import Callable
@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from twinstep.errors import require_positive, require_shares
 from twinstep.learn.collector import Collector
@@ -23,6 +23,7 @@ from twinstep_sim2real.adapt.arm import journal
 from twinstep_sim2real.adapt.arm.rig import Rig
 from twinstep_sim2real.adapt.arm.survey import Survey
 
+_SHIFT_HASTE = 5.0  # the shift has far to go, so it learns this much faster than the weights
 log = logging.getLogger("twinstep.adapt")
 
 
@@ -37,8 +38,9 @@ class RobotSettings:
     updates: int = 150
     """After each episode."""
     batch_size: int = 128
-    rate: float = 3e-4
-    context_noise: float = 0.1
+    rate: float = 1e-3
+    """It falls to zero over each episode's updates, so that the policy which next moves the arm has settled."""
+    context_noise: float = 0.08
 
     def __post_init__(self) -> None:
         require_positive(self, "minutes", "streak", "updates", "batch_size", "rate")
@@ -46,8 +48,10 @@ class RobotSettings:
 
 
 class RobotLearner(FlowLearner):
-    """The robot's rows also train the backbone's head, which reads keypoints. The twin's rows keep the features
-    that they had. So the head takes up what differs between the two, and the expert keeps what the twin taught.
+    """The robot's rows also train the backbone's head, which reads keypoints, and a shift of the expert's inputs.
+
+    The twin's rows keep the inputs that they had. So the head and the shift take up what differs between the two,
+    such as moved cameras and misread encoders, and the expert keeps what the twin taught.
     """
 
     def __init__(
@@ -65,7 +69,8 @@ class RobotLearner(FlowLearner):
         self.settings, self._backbone, self._rig, self._survey = settings, self.policy.backbone, rig, survey
         self._seconds, self._folder, self._rows = seconds, folder, Ring(100)
         self.practice = Practice(policy, rig.link, policy.config.seed, rig.clock)
-        trained = [*self.policy.expert.parameters(), *self._backbone.head.parameters()]
+        self._shift = nn.Parameter(torch.zeros(self.policy.context_size))
+        trained = [*self.policy.expert.parameters(), *self._backbone.head.parameters(), self._shift]
         self.optimiser = self.parts["optimiser"] = Optimiser(trained, settings.rate, max_norm=1.0)
         self.unaided: list[bool] = []
         """Whether each episode succeeded without help."""
@@ -100,20 +105,26 @@ class RobotLearner(FlowLearner):
         self._take_in(attempt, took)
         if attempt.blocked:
             log.warning("%s The episode counts as a failure.", attempt.blocked)
-        for _ in range(self.settings.updates if self._rows.rows() else 0):
-            self.optimiser.step(self._loss())
+        if self._rows.rows():
+            self._learn()
         self.steps = len(self.unaided)
         self.after_episode()
+
+    def _learn(self) -> None:
+        for update in range(self.settings.updates):
+            self.optimiser.rate.fill_(self.settings.rate * (1 - update / self.settings.updates))
+            self.optimiser.step(self._loss())
+        with torch.no_grad():
+            self.policy.context_centre += _SHIFT_HASTE * self._shift * self.policy.context_spread
+            self._shift.zero_()
 
     def _take_in(self, attempt: Attempt, seconds: float) -> None:
         corrected = attempt.corrected
         self.unaided.append(attempt.succeeded and not corrected.any())
         self.robot_seconds += seconds
         self.corrections += int((np.diff(corrected.astype(int), prepend=0) > 0).sum())
-        # What the policy did before a take-over led to it. Only what came after the last one is worth copying.
-        after_help = ~np.logical_or.accumulate(corrected[::-1])[::-1]
-        worthy = corrected | (after_help & attempt.succeeded)
-        self._add(attempt.instruction, attempt.images, attempt.angles, attempt.targets, worthy)
+        # Copying the policy's own successes too would keep its near misses, and drown the corrections.
+        self._add(attempt.instruction, attempt.images, attempt.angles, attempt.targets, corrected)
 
     @torch.no_grad()
     def _add(self, instruction: str, *ticks: np.ndarray) -> None:
@@ -136,6 +147,7 @@ class RobotLearner(FlowLearner):
         keypoints, angles, actions, counted = self._rows.sample(settings.batch_size - from_twin, self.random)
         features = self._backbone.head(torch.cat([keypoints, angles], 1))
         context = policy.context(torch.cat([features, policy.codec.coordinates(angles)], 1))
+        context = context - _SHIFT_HASTE * self._shift
         context = context + settings.context_noise * self.random.normal(*context.shape)
         field = policy.field(torch.cat([context, twin_contexts[chosen]]))
         errors = flow.matching_errors(

@@ -1,6 +1,5 @@
 """Plays the policy all over the twin's table, to map where it fails and to keep what succeeded."""
 
-import dataclasses
 import io
 import json
 from dataclasses import dataclass
@@ -17,6 +16,7 @@ from twinstep.env.terms.arrangement import Arrangement
 from twinstep.env.terms.tabletop import situation
 from twinstep.files import write_whole
 from twinstep.randomness import Random, derive_seed
+from twinstep.settings import override
 from twinstep.vla import flow
 from twinstep.vla.config import VlaConfig
 from twinstep.vla.groups.arena import Arena
@@ -27,7 +27,7 @@ from twinstep_sim2real.adapt.arm.layouts import Layout, describe
 
 FORMAT = 1
 _NEIGHBOURHOOD = 0.025  # metres, over which failures are averaged
-_DOUBT = 0.006  # metres and twice as many radians, by which the real cameras may be off
+_DOUBT = 0.015  # metres and twice as many radians, by which the real cameras may be off
 _LEAST_WEIGHT = 0.05  # the twin may be wrong about where the policy is safe
 
 
@@ -83,15 +83,18 @@ class Survey:
         write_whole(folder / "map.png", picture.getvalue())
 
 
-@torch.no_grad()
-def survey(config: VlaConfig, policy: FlowPolicy, task: Task, episodes: int) -> Survey:
-    """With the cameras a little off, since a policy that barely succeeds in the twin will not on the robot."""
-    events = {
-        name: dataclasses.replace(event, camera_noise=max(event.camera_noise, _DOUBT))
+def doubted_cameras(task: Task) -> dict[str, float]:
+    """Settings that move the cameras a little. The policy then misses now and then, and has to recover."""
+    return {
+        f"task.events.{name}.camera_noise": max(event.camera_noise, _DOUBT)
         for name, event in task.events.items()
         if isinstance(event, Arrangement)
     }
-    task, seed = dataclasses.replace(task, events=task.events | events), derive_seed(config.seed, "survey")
+
+
+@torch.no_grad()
+def survey(config: VlaConfig, policy: FlowPolicy, task: Task, episodes: int) -> Survey:
+    task, seed = override(task, doubted_cameras(task), "task."), derive_seed(config.seed, "survey")
     env = Env(refereed(task, "cpu"), episodes, sim="cpu", seed=seed, threads=config.threads)
     worlds = Worlds(env, "cpu", config.chunking.cameras, config.chunking.image_size)
     arena, chunks = Arena({}, policy, torch.device("cpu"), seed), []
