@@ -95,9 +95,9 @@ def _legs(flags: Flags, settings: dict[str, str]) -> dict[str, Any]:
     from twinstep_sim2real import adapt_legs
 
     passed_on = ("out", "twin", "task", "steps", "minutes", "seed", "threads")
-    options = {name: getattr(flags, name) for name in passed_on} | {"settings": settings}
+    options = {name: getattr(flags, name) for name in passed_on}
     with live_progress() as show:
-        result = _plain(adapt_legs(flags.source, flags.logs, on_progress=show, **options))
+        result = _plain(adapt_legs(flags.source, flags.logs, settings=settings, on_progress=show, **options))
     return _plain(result.pop("run")) | result
 
 
@@ -128,11 +128,9 @@ def _arm(flags: Flags, settings: dict[str, str]) -> dict[str, Any]:
         wiring = (flags.interface, flags.id, _pairs(flags.cameras, "--cameras"), flags.camera_size)
         open_rig = partial(console.open_real_arm, task.robot, *wiring)
     passed_on = ("start", "scene", "twin", "units", "calibration", "seed", "threads")
-    options = {name: getattr(flags, name) for name in passed_on} | {"settings": settings}
+    options = {name: getattr(flags, name) for name in passed_on}
     with live_progress() as show:
         # A live bar would write over the operator's instructions.
-        options |= {
-            "cameras": _pairs(flags.data_cameras, "--data-cameras"),
-            "on_progress": None if flags.interface else show,
-        }
+        options["on_progress"] = None if flags.interface else show
+        options.update(settings=settings, cameras=_pairs(flags.data_cameras, "--data-cameras"))
         return _plain(adapt_arm(flags.source, str(flags.task), flags.out, open_rig, **options))

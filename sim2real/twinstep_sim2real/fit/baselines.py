@@ -22,7 +22,7 @@ def lagged(window: Window, delay: float, time_constant: float) -> Array:
     start, kept = window.recording.angles[window.first], np.exp(-_STEP / time_constant)
     targets = window.recording.targets_between(window.start + edges - delay)
     moves = signal.lfilter([1 - kept], [1, -kept], targets - start, axis=0)
-    return start + resample(window.times, edges, np.vstack([0 * start, moves]))
+    return np.asarray(start + resample(window.times, edges, np.vstack([0 * start, moves])))
 
 
 def best_delay(windows: list[Window]) -> float:

@@ -89,7 +89,7 @@ def with_base(recording: Recording, robot: Robot, base: Base | None) -> Recordin
         ]
         return float(np.mean(errors or 0))
 
-    walking, hanging = (dataclasses.replace(recording, base=guess) for guess in ("walking", "hanging"))  # type: ignore[arg-type]
+    walking, hanging = (dataclasses.replace(recording, base=guess) for guess in ("walking", "hanging"))
     return min(walking, hanging, key=misfit)
 
 
@@ -114,7 +114,8 @@ def solve(robot: Robot, fitted: list[Window], threads: int) -> Fit:
             log.info("  %s, round %d: the misfit fell by %.0f%%", stage, count, 100 * saving)
             if saving < _LEAST_SAVING:
                 break
-    intervals, known = {}, set()
+    intervals: dict[str, tuple[float, float]] = {}
+    known = set()
     for each, value, deviation in zip(parameters.all, solver.values, solver.deviations(), strict=True):
         low, high = np.clip([value - 1.96 * deviation, value + 1.96 * deviation], *each.bounds).tolist()
         intervals |= dict.fromkeys(each.names, (low, high))

@@ -43,4 +43,4 @@ def height_and_velocity(robot: Robot, windows: list[Window]) -> Array:
                 if share > 0.01:
                     mujoco.mj_jacGeom(model, data, jacobian, None, sole)
                     row[1:] -= share * (jacobian @ data.qvel)
-    return np.c_[found[:, 0, 0], np.median(found[..., 1:], 1)]
+    return np.column_stack([found[:, 0, 0], np.median(found[..., 1:], 1)])

@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-Array = NDArray[np.float64]
+Array = NDArray[np.floating]
 Mask = NDArray[np.bool_]
 Base = Literal["fixed", "hanging", "walking"]
 GAP = 3.5  # usual intervals without a sample that end a stretch

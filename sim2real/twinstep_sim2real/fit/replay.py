@@ -53,8 +53,8 @@ class Replay:
         self._prepare_model([joint.id for joint in joints])
         self._model, self._batch = copy.copy(self._nominal), Batch(self._nominal, len(windows), threads)
         self._scratch = mujoco.MjData(self._model)
-        self._edges = np.arange(int(max(window.times[-1] for window in windows) / self._dt - 1e-6) + 2)
-        self._edges = self._edges * self._dt
+        steps = int(max(window.times[-1] for window in windows) / self._dt - 1e-6) + 1
+        self._edges = np.arange(steps + 1) * self._dt
         self._read_samples()
         self._read_starts()
         self._base_forces = np.stack([self._force_on_base(window) for window in windows])

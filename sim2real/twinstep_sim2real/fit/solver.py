@@ -150,7 +150,7 @@ class Solver:
         scatter = self._gradients - self._gradients.mean(0)
         sandwich = inverse @ (scatter.T @ scatter + self._prior) @ inverse
         deviations: Array = np.sqrt(np.maximum(sandwich.diagonal(), inverse.diagonal()))
-        return deviations * self.parameters.spread
+        return np.asarray(deviations * self.parameters.spread)
 
     def _slopes(self, trial: Trial, groups: list[list[int]]) -> Array:
         parameters, slopes = self.parameters, np.zeros((len(groups), *trial.errors.shape))
@@ -173,7 +173,7 @@ class Solver:
         return step
 
     def _distance(self, values: Array) -> Array:
-        return (values - self.parameters.nominal) / self.parameters.spread
+        return np.asarray((values - self.parameters.nominal) / self.parameters.spread)
 
     def _cost(self, values: Array, outcomes: list[tuple[Array, Array]]) -> float:
         distance = self._distance(values)

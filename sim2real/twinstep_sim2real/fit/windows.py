@@ -50,7 +50,7 @@ class Window:
         if self.recording.base == "walking" or len(logged) <= 8:
             return logged
         moved: Mask = np.ptp(self.recording.angles[self.samples], axis=0) > _STILL_ANGLE
-        return logged & (moved | self.driven)
+        return np.asarray(logged & (moved | self.driven))
 
 
 def split(recordings: list[Recording], effort: float = 1.0) -> tuple[list[Window], list[Window]]:

@@ -131,7 +131,8 @@ def floor_under(views: list[View], points: Array) -> Plane:
 
 def largest_planes(points: Array, tolerance: float, count: int = 3, share: float = 0.1) -> list[Plane]:
     """Each holds at least this share of the points."""
-    random, planes, fewest = np.random.default_rng(0), [], max(20, share * len(points))
+    planes: list[Plane] = []
+    random, fewest = np.random.default_rng(0), max(20, share * len(points))
     while len(planes) < count and len(points) >= fewest:
         a, b, c = points[random.integers(len(points), size=(3, 1000))]
         normals, sample = unit(np.cross(b - a, c - a)), random.permutation(points)[:3000]

@@ -75,9 +75,8 @@ def carve(grid: Grid, solid: Array, sights: list[Sight], share: float) -> Array:
         seen += inside & (depth < blocked[pixels])
         through += inside & (depth < clear[pixels])
         if (kept := through <= max(2, share * len(sights))).mean() < 0.8:
-            cells, points, through, seen, framed = (
-                each[kept] for each in (cells, points, through, seen, framed)
-            )
+            cells, points = cells[kept], points[kept]
+            through, seen, framed = through[kept], seen[kept], framed[kept]
     result = np.zeros(grid.shape, bool)
     result.flat[cells[(through <= np.maximum(2, share * seen)) & (framed >= 0.3 * len(sights))]] = True
     return result
@@ -107,6 +106,7 @@ def separate(
             guess = _generous(grid, solid, sights, depths) & room
             room &= ndimage.binary_dilation(guess, iterations=5)
             standing = np.vstack([base, grid.centres(guess & ~ndimage.binary_erosion(guess))])
+    assert table
     labels = _lumps(solid)
     feet = {label: grid.centres(labels[..., :3] == label) for label in range(1, labels.max() + 1)}
     feet = {label: foot for label, foot in feet.items() if len(foot) >= 6}

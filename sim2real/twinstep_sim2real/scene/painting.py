@@ -46,7 +46,7 @@ def paint(mesh: trimesh.Trimesh, views: list[View], depths: list[Array]) -> Skin
         reduction = np.divide(tiles[-1].shape[1::-1], crop.shape[1::-1])
         pixels[best == choice] = ((spots - low + 0.5) * reduction - 0.5 + [left, 0]).reshape(-1, 3, 2)
         left += tiles[-1].shape[1]
-    usual = np.median(np.vstack([tile.reshape(-1, 3)[::7] for tile in tiles] or [[128] * 3]), axis=0)
+    usual = np.median(np.vstack([tile.reshape(-1, 3)[::7] for tile in tiles] or [np.full(3, 128)]), axis=0)
     tiles.append(np.full((8, 8, 3), usual, np.uint8))
     pixels[best < 0] = left + 4, 4
     height = max(len(tile) for tile in tiles)

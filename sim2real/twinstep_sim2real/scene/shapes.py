@@ -108,7 +108,9 @@ def _box(normals: Array, yaw: float, size: Array) -> Array:
 
 
 def _cylinder(normals: Array, yaw: float, size: Array) -> Array:
-    return np.asarray(np.hypot(normals[:, 0], normals[:, 1]) * size[0] + np.abs(normals[:, 2]) * size[2]) / 2
+    return np.asarray(
+        (np.hypot(normals[:, 0], normals[:, 1]) * size[0] + np.abs(normals[:, 2]) * size[2]) / 2
+    )
 
 
 def _sphere(normals: Array, yaw: float, size: Array) -> Array:

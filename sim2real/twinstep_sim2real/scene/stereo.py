@@ -68,7 +68,7 @@ def _match(view: View, other: View, points: Array) -> Array:
     left, right = (
         cv2.warpPerspective(each.image, warp, size) for each, warp in zip((view, other), warps, strict=True)
     )
-    matcher = cv2.StereoSGBM_create(
+    matcher = cv2.StereoSGBM.create(
         0, count, 5, P1=400, P2=2400, disp12MaxDiff=1, preFilterCap=31, uniquenessRatio=8,
         speckleWindowSize=60, speckleRange=2, mode=cv2.STEREO_SGBM_MODE_SGBM_3WAY,
     )  # fmt: skip
@@ -81,4 +81,4 @@ def _match(view: View, other: View, points: Array) -> Array:
 def _merged(depths: list[Array]) -> Array:
     """Their mean where they agree. Otherwise the farther, since matching fattens what is in front."""
     low, high = np.minimum.reduce(depths), np.maximum.reduce(depths)
-    return np.where(high - low < 2 * _AGREEMENT * high, (low + high) / 2, high)
+    return np.asarray(np.where(high - low < 2 * _AGREEMENT * high, (low + high) / 2, high))

@@ -91,10 +91,10 @@ def train(arguments: list[str]) -> None:
             _refuse_changes(run, given)
             result = training.resume(run, **changeable, settings=settings, video=video, on_progress=show)
         elif run := given.pop("start", None):
-            own = ("task", "twin", "out", "minutes", "steps", "threads", "seed")
-            changeable = {key: given.pop(key) for key in own if key in given}
+            own: tuple[str, ...] = ("task", "twin", "out", "minutes", "steps", "threads", "seed")
+            passed_on = {key: given.pop(key) for key in own if key in given}
             _refuse_changes(run, given)
-            result = training.fine_tune(run, **changeable, settings=settings, video=video, on_progress=show)
+            result = training.fine_tune(run, **passed_on, settings=settings, video=video, on_progress=show)
         else:
             result = training.train(**given, settings=settings, video=video, on_progress=show)
     if os.environ.get("RANK", "0") != "0":  # under torchrun, rank 0 speaks for all

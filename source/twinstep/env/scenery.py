@@ -115,7 +115,8 @@ def with_scene(task: Task, folder: str | Path) -> Task:
             catalogue, objects=tuple(each.words for each in scanned), unseen_objects=()
         )
     settings = {field.name: getattr(usual, field.name) for field in dataclasses.fields(usual)}
-    arrangement = ScannedArrangement(**settings | {"catalogue": catalogue}, scanned=tuple(scanned))
+    settings.update(catalogue=catalogue, scanned=tuple(scanned))
+    arrangement = ScannedArrangement(**settings)
     obstacles = _leaving_room(arrangement, things, Arm(task.robot), len(own), len(furniture))
     scenery = Scenery(folder, tuple(each.name for each in scanned), tuple(each.name for each in obstacles))
     props = tuple(dataclasses.replace(prop, scenery=scenery) for prop in own + furniture)
@@ -145,7 +146,8 @@ def _describe(model: mujoco.MjModel, data: mujoco.MjData, index: int) -> Thing:
     body, geoms = model.body(index), np.flatnonzero((model.geom_bodyid == index) & (model.geom_contype > 0))
     require(body.name and len(geoms), "Each body of a scene needs a name and a shape that collides.")
     placed = [
-        data.geom_xpos[each] + _extremes(model, each) @ data.geom_xmat[each].reshape(3, 3).T for each in geoms
+        data.geom_xpos[each] + _extremes(model, int(each)) @ data.geom_xmat[each].reshape(3, 3).T
+        for each in geoms
     ]
     points, turn = np.vstack(placed), data.xmat[index].reshape(3, 3)
     local = (points - data.xpos[index]) @ turn

@@ -35,7 +35,7 @@ class Codec(nn.Module):
         self.register_buffer("centre", torch.zeros(6))
         self.register_buffer("scale", torch.tensor([*(control_dt * x for x in _LEAST_SPEED[space]), 0.1]))
         self.register_buffer("pace", torch.zeros(2, 5))
-        self.register_load_state_dict_pre_hook(_assume_even_pace)
+        self.register_load_state_dict_pre_hook(_assume_even_pace)  # type: ignore[no-untyped-call]
         ranges = [robot.joint_range(name) for name in robot.joints()]
         self.register_buffer("limits", torch.tensor(ranges).T, persistent=False)
 

@@ -104,7 +104,7 @@ def adapt_arm(
     _claim(out, plan | {"task": task, "seed": seed} | sizes)
 
     stage = partial(_stage, task=task, threads=threads, on_progress=on_progress)
-    where = {"seed": seed, "scene": scene, "twin": twin}
+    where: dict[str, Any] = {"seed": seed, "scene": scene, "twin": twin}
     start = start or stage(out / "backbone", partial(vla.pretrain, **where))
     if not (out / "widened").exists():
         log.info("Widening %d demonstrations with %d from the twin.", len(real), chosen.synthetic)

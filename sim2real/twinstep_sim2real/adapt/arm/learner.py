@@ -154,7 +154,7 @@ class RobotLearner(FlowLearner):
             field, torch.cat([actions.flatten(1), twin_actions[chosen]]), self.random
         )
         weights = torch.cat([counted, counted.new_ones(from_twin, counted.shape[1])])
-        loss = (errors.unflatten(1, policy.chunk_shape).mean(2) * weights).sum() / weights.sum()
+        loss: Tensor = (errors.unflatten(1, policy.chunk_shape).mean(2) * weights).sum() / weights.sum()
         self.note(loss=loss)
         return loss
 

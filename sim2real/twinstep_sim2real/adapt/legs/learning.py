@@ -93,8 +93,8 @@ def _descend(
     random: torch.Generator,
 ) -> None:
     """Leaves the weights that did best on the held-out windows."""
-    groups = [{"params": [*network.body.parameters(), *network.head.parameters()]}]
-    optimiser = torch.optim.Adam([*groups, {"params": [network.own], "lr": 5 * settings.rate}], settings.rate)
+    optimiser = torch.optim.Adam([*network.body.parameters(), *network.head.parameters()], settings.rate)
+    optimiser.add_param_group({"params": [network.own], "lr": 5 * settings.rate})
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, settings.updates)
     least, best = torch.inf, copy.deepcopy(network.state_dict())
     for update in range(1, settings.updates + 1):
@@ -102,7 +102,7 @@ def _descend(
         free = network.parts(linear.features[rows])[1]
         loss = linear.loss(network, rows) + settings.restraint * free.var((0, 1)).mean()
         optimiser.zero_grad()
-        loss.backward()  # type: ignore[no-untyped-call]
+        loss.backward()
         torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0)
         optimiser.step()
         schedule.step()

@@ -35,7 +35,7 @@ class GrpoSettings(SamplerSettings):
     sampler: str = "flow-shift"
     group_size: int = 8
     graded: bool = False
-    grade_weight: float = 1.0
+    grade_weight: float = 0.6
     """Of quality, beside passing."""
     by_difficulty: bool = False
     difficulty: DifficultySettings = field(default_factory=DifficultySettings)
@@ -239,7 +239,8 @@ def explore(
 def _explore_task(
     arena: Arena, sampler: Sampler, task: str, groups: Groups, paces: Tensor
 ) -> tuple[Drawn, Outcome]:
-    worlds, policy, group, drawn = arena.tables[task], arena.policy, groups.by_world(), []
+    worlds, policy, group = arena.tables[task], arena.policy, groups.by_world()
+    drawn: list[Drawn] = []
 
     def act(rows: Tensor) -> Tensor:
         context, _, angles = arena.perceive(worlds, rows)
