@@ -87,3 +87,11 @@ def test_a_legged_robots_imu_is_read(tmp_path):
 def test_what_is_unclear_is_asked_for(tmp_path, changes, units, message):
     with pytest.raises(TwinstepError, match=message):
         read(tmp_path, {name: x for name, x in (LOG | changes).items() if x is not None}, units)
+
+
+def test_a_row_without_a_number_is_left_out_with_a_warning(tmp_path, caplog):
+    broken = LOG["elbow_flex.pos"].copy()
+    broken[7] = np.nan
+    recordings = read(tmp_path, LOG | {"elbow_flex.pos": broken})
+    assert sum(len(each.time) for each in recordings) == len(broken) - 1
+    assert f"left out 1 of {len(broken)} rows" in caplog.text

@@ -1,5 +1,6 @@
 """Reads a CSV log, by the names of its columns."""
 
+import logging
 import math
 import re
 from pathlib import Path
@@ -31,6 +32,7 @@ _IMU = {"imu_quat": ("quat", "wxyz"), "imu_gyro": ("gyro", "xyz"), "imu_acc": ("
 _RANGE_MARGIN = 0.6  # rad, for a calibration that differs from the model
 _MOST_FAULTY = 0.2  # of a column's cells; fewer are gaps
 Columns = dict[tuple[str, str], int]
+log = logging.getLogger("twinstep")
 
 
 def read_csv(path: Path, robot: Robot, units: str | None, calibration: Path | None) -> list[Recording]:
@@ -81,6 +83,8 @@ def _read(path: Path, robot: Robot, units: str | None, calibration: Path | None)
         imu_acc=imu.get("imu_acc"),
     )
     _require_in_range(recording, robot)
+    if faulty := (~np.isfinite(np.c_[time, recording.angles, recording.targets]).all(1)).sum():
+        log.warning("%s: left out %d of %d rows, which lack a number.", path, faulty, len(time))
     return [stretch for episode in _episodes(recording, table, headers) for stretch in episode.stretches()]
 
 
