@@ -4,6 +4,7 @@ import dataclasses
 import json
 import logging
 import os
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -96,7 +97,8 @@ def with_base(recording: Recording, robot: Robot, base: Base | None) -> Recordin
 def solve(robot: Robot, fitted: list[Window], threads: int) -> Fit:
     replays = make_replays(robot, fitted, threads)
     require(len(replays) <= MAX_KINDS, f"The logs have over {MAX_KINDS} sets of gains and rates. Name fewer.")
-    log.info("Fitting %s: %s.", robot.name, ", ".join(f"{len(x.windows)} {x.base} windows" for x in replays))
+    bases = Counter(window.recording.base for window in fitted)
+    log.info("Fitting %s: %s.", robot.name, ", ".join(f"{n} {base} windows" for base, n in bases.items()))
     parameters = Parameters(robot, replays)
     values = parameters.nominal.copy()
     # A wrong delay can sit in a valley of its own, so it is searched first.
