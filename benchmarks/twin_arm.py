@@ -125,18 +125,15 @@ def adapt(out: Path, settings: dict[str, Any], flags: argparse.Namespace) -> dic
     )
 
 
-def compare(out: Path, flags: argparse.Namespace) -> dict[str, Any]:
+def compare(out: Path, flags: argparse.Namespace) -> Iterator[tuple[str, dict[str, Any]]]:
     flags.backbone = flags.backbone or vla.pretrain(TASK, out=out / "backbone", threads=flags.threads).folder
     if not (out / "demonstrations").exists():
         demonstrate(out / "demonstrations", flags.seed)
-    figures = {
-        "guided": adapt(out / "guided", {}, flags),
-        "without_twin": adapt(out / "plain", WITHOUT_TWIN, flags),
-    }
+    yield "guided", adapt(out / "guided", {}, flags)
     trained = vla.load_policy(out / "guided/twin-rl")
     for name, differences in (("in_the_twin", NOMINAL), ("before_adapting", Differences())):
-        figures[name] = exam(trained, differences, 2000 + flags.seed)
-    return figures
+        yield name, exam(trained, differences, 2000 + flags.seed)
+    yield "without_twin", adapt(out / "plain", WITHOUT_TWIN, flags)
 
 
 def main() -> None:
@@ -150,8 +147,11 @@ def main() -> None:
     parser.add_argument("--threads", type=int)
     flags = parser.parse_args()
     torch.set_num_threads(1)
+    figures = {}
     with tempfile.TemporaryDirectory() as scratch, contextlib.redirect_stdout(sys.stderr):
-        figures = compare(flags.out or Path(scratch), flags)
+        for name, found in compare(flags.out or Path(scratch), flags):
+            figures[name] = found
+            print(name, json.dumps(found), flush=True)
     print(json.dumps(figures))
 
 
