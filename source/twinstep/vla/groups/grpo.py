@@ -35,7 +35,7 @@ class GrpoSettings(SamplerSettings):
     sampler: str = "flow-shift"
     group_size: int = 8
     graded: bool = False
-    grade_weight: float = 0.6
+    grade_weight: float = 1.0
     """Of quality, beside passing."""
     by_difficulty: bool = False
     difficulty: DifficultySettings = field(default_factory=DifficultySettings)
