@@ -41,8 +41,8 @@ class Played:
 
 
 class Player:
-    def __init__(self, policy: ChunkPolicy, link: ArmLink, seed: int = 0, clock: Clock = time) -> None:
-        self._clock = clock
+    def __init__(self, policy: ChunkPolicy, link: ArmLink, seed: int = 0, clock: Clock | None = None) -> None:
+        self._clock: Clock = clock or time
         self._policy, self._link, self._random = policy, link, np.random.default_rng(seed)
         self._dt = float(policy.meta["control_dt"])
         self._low, self._high = np.array([joint.range for joint in policy.joints], np.float32).T
