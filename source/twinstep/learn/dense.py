@@ -12,6 +12,7 @@ _HAS_ONEDNN = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512") and 
     torch.ops.mkldnn, "_linear_pointwise"
 )
 _LEAST_WORK = 1 << 21  # multiplications, below which the call costs more than it saves
+_ROW_STEP = 32  # oneDNN keeps a kernel for each shape, so batches of every size would pile them up
 
 
 class Dense(nn.Linear):
@@ -22,6 +23,7 @@ class Dense(nn.Linear):
             and not torch.is_autocast_enabled("cpu")
             and (input.is_cpu and input.dtype == torch.float32 and input.dim() == 2)
             and len(input) * self.weight.numel() >= _LEAST_WORK
+            and len(input) % _ROW_STEP == 0
         ):
             return _OneDnnLinear.apply(input, self.weight, self.bias)  # type: ignore[no-any-return, no-untyped-call]
         return super().forward(input)
