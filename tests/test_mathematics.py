@@ -88,7 +88,7 @@ def test_noise_is_held_for_n_steps_with_a_chance_of_one_over_n_squared():
 
 @pytest.mark.parametrize("bias", [True, False])
 def test_a_dense_layer_has_the_values_and_gradients_of_a_linear_one(bias):
-    layer, columns = Dense(100, 90, bias), torch.randn(300, 120, requires_grad=True)
+    layer, columns = Dense(100, 90, bias), torch.randn(320, 120, requires_grad=True)
     results = []
     for forward in (Dense.forward, torch.nn.Linear.forward):
         output = forward(layer, columns[:, :100])
