@@ -39,8 +39,11 @@ class Flags(RunFlags):
 
     task: Positional[str | None] = None  # A name from `twinstep list`, a Python file, or isaaclab:TASK_ID.
     algo: str | None = (
-        None  # By default the task's own: mostly fastsac. Or fasttd3, flashsac, ppo, appo or rsl-ppo.
+        None  # By default the task's own: mostly fastsac. Or fasttd3, flashsac, ppo, appo, rsl-ppo or distill.
     )
+    privileged: bool = False  # The actor sees all that the critic does. Such a run only serves as a teacher.
+    recurrent: bool = False  # Give the actor a memory. The learner is then ppo, or distill with a teacher.
+    teacher: Path | None = None  # Imitate this run's actor: by distillation, or with --algo ppo at first.
     size: str | None = None  # Learner settings: small (the default on a CPU) or full (on a GPU).
     robot: str | None = None  # A robot's name, TOML file or MJCF model, in place of the task's own.
     motion: Path | None = None  # For a tracking task: a file from `twinstep motion import`, or a folder.
@@ -79,6 +82,7 @@ def run_and_report(start: Callable[..., Any], given: dict[str, Any], settings: d
     from twinstep.run.folder import RunFolder
     from twinstep.run.isaaclab import is_isaaclab
     from twinstep.run.pipeline import open_pipeline
+    from twinstep.run.teaching import student_command
     from twinstep.run.trainer import resume_command
     from twinstep.run.training import resume
 
@@ -100,6 +104,12 @@ def run_and_report(start: Callable[..., Any], given: dict[str, Any], settings: d
         print(
             f"Stopped early. To continue: {resume_command(open_pipeline(config).command, result.folder, task)}"
         )
+    elif config.privileged:
+        flags = [
+            word for name in ("robot", "motion") if name in given for word in (f"--{name}", str(given[name]))
+        ]
+        print("This actor sees what no robot can sense, so the run has no policy file and no video.")
+        print(f"Train a student from it: {student_command(task or config.task, result.folder, flags)}")
     elif result.policy and not is_isaaclab(config.task):
         words = [str(result.folder), *["--task", task] * (".py" in task)]
         print(f"Check it before it goes on a robot: twinstep eval {shlex.join(words)}")
@@ -111,7 +121,10 @@ def _without_repeats(run: Path, given: dict[str, Any], **also: object) -> dict[s
     from twinstep.run.folder import RunFolder
 
     config = RunFolder(run).read_config()
-    own = {name: getattr(config, name) for name in ("size", "num_envs", "seed")} | also
+    own = {name: getattr(config, name) for name in ("size", "num_envs", "seed", "privileged", "recurrent")}
+    own |= also
+    if config.teacher and "teacher" in given and given["teacher"].resolve() == Path(config.teacher.run):
+        own["teacher"] = given["teacher"]
     own["algo"] = config.algo.removeprefix("vla-")
     if "robot" in given and load_robot(given["robot"]).name == config.robot.get("name"):
         own["robot"] = given["robot"]

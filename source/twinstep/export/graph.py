@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from twinstep.env.controller import Controller
 from twinstep.env.task import Sensors
 from twinstep.errors import TwinstepError
+from twinstep.learn.memory import memory_size
 from twinstep_deploy.policy import OUTPUTS
 
 # Fixed, so that a file from any later torch loads in ONNX Runtime 1.17 on Python 3.10.
@@ -30,8 +31,15 @@ class _Tick(nn.Module):
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, Tensor]:
         sensors = dict(zip(self.controller.inputs, inputs, strict=False))
-        observation, state = self.controller.observe(sensors, inputs[-1])
-        return self.controller.act(sensors, state, self.actor(observation))
+        if not memory_size(self.actor):
+            observation, state = self.controller.observe(sensors, inputs[-1])
+            return self.controller.act(sensors, state, self.actor(observation))
+        # The actor's memory comes last, so that the controller's columns are where they are without it.
+        state, memory = inputs[-1].split([self.controller.state_size, memory_size(self.actor)], 1)
+        observation, state = self.controller.observe(sensors, state)
+        action, memory = self.actor(observation, memory)
+        target, state = self.controller.act(sensors, state, action)
+        return target, torch.cat([state, memory], 1)
 
 
 def trace(controller: Controller, actor: nn.Module, sensors: Sensors, state: Tensor) -> onnx.ModelProto:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import onnx
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from twinstep.env.environment import Env
 from twinstep.env.task import Task
@@ -18,6 +18,7 @@ from twinstep.errors import require
 from twinstep.export.graph import traces
 from twinstep.files import replacing
 from twinstep.learn.acceleration import torch_threads
+from twinstep.learn.memory import memory_size
 from twinstep.motion import Motion
 from twinstep.motion.files import motions_to_record
 from twinstep.robot import Robot
@@ -41,7 +42,7 @@ def write_policy(task: Task, actor: nn.Module, path: Path, about: dict[str, Any]
     env = Env(task, _WORLDS, threads=1)
     attached = {SETTINGS_KEY: flatten(task, "task.")}
     with replacing(path) as temporary:
-        for model in traces(env.controller, actor, env.sensors, env.policy_state):
+        for model in traces(env.controller, actor, env.sensors, _start_state(env, actor)):
             temporary.write_bytes(sealed(model, describe(task) | about, task.robot, task.motions, attached))
             difference = replay_difference(PolicyFile(temporary), actor, task)
             if difference <= TOLERANCE:
@@ -101,16 +102,24 @@ def replay_difference(policy: PolicyFile, actor: nn.Module, task: Task) -> float
     """The largest gap, in targets or memory, between the file and training over episodes with resets."""
     env = Env(task, _WORLDS, threads=1, seed=1)
     gaps = []
-    state = env.start_state()
+    state = _start_state(env, actor)
     for tick in range(1, _TICKS + 1):
-        action = actor(env.observation[:, : env.spaces.actor_size])
-        expected = env.controller.act(env.sensors, env.policy_state, action)
+        seen = env.observation[:, : env.spaces.actor_size]
+        memory = state[:, env.controller.state_size :]
+        action, memory = actor(seen, memory) if memory_size(actor) else (actor(seen), memory)
+        target, kept = env.controller.act(env.sensors, env.policy_state, action)
+        expected = target, torch.cat([kept, memory], 1)
         found = policy({name: value.numpy() for name, value in env.sensors.items()}, state.numpy())
         gaps += [np.abs(ours - theirs.numpy()).max() for ours, theirs in zip(found, expected, strict=True)]
         step = env.step(action)
         # Training's memory goes on, since rounding would grow through the last action without physics.
-        state = env.start_state().where((step.terminated | step.truncated)[:, None], expected[1])
+        state = _start_state(env, actor).where((step.terminated | step.truncated)[:, None], expected[1])
         restarted = torch.arange(_WORLDS) * _RESET_EVERY == tick
         env.reset(restarted)
-        state = env.start_state().where(restarted[:, None], state)
+        state = _start_state(env, actor).where(restarted[:, None], state)
     return float(np.max(gaps))
+
+
+def _start_state(env: Env, actor: nn.Module) -> Tensor:
+    """The file's: the controller's, then a recurrent actor's empty memory."""
+    return nn.functional.pad(env.start_state(), (0, memory_size(actor)))

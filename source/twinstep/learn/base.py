@@ -10,10 +10,11 @@ from torch import Tensor
 
 from twinstep.host import each_time
 from twinstep.learn import distributed
-from twinstep.learn.networks import Normaliser, Policy, Symmetry
+from twinstep.learn.networks import Normaliser, Policy, Symmetry, frozen
 from twinstep.learn.optimiser import Optimiser
 from twinstep.learn.protocol import Spaces
 from twinstep.learn.rollout import Rollout
+from twinstep.learn.teacher import Teacher
 from twinstep.randomness import Random, derive_seed
 
 
@@ -62,6 +63,7 @@ class Resumable:
 
 class BaseLearner(Resumable):
     averaged_actor: torch.nn.Module
+    teacher: Teacher | None = None
 
     def __init__(self, spaces: Spaces, num_envs: int, device: torch.device, seed: int, mirror: bool) -> None:
         super().__init__(device, seed)
@@ -69,6 +71,11 @@ class BaseLearner(Resumable):
         self.num_envs = num_envs
         self.normaliser = self.parts["normaliser"] = Normaliser(spaces.observation_size).to(device)
         self.symmetry = Symmetry(spaces).to(device) if mirror and spaces.mirrors else None
+
+    def learn_from(self, teacher: Teacher) -> None:
+        """Before any checkpoint is loaded. Only a learner whose `Algorithm.takes_teacher` heeds it."""
+        self.teacher = teacher
+        self.parts["teacher"] = teacher
 
     def observe(self, rollout: Rollout) -> None:
         """Count its steps, and take it into the normaliser."""
@@ -92,7 +99,7 @@ class BaseLearner(Resumable):
         return torch.cat([values, values]) if self.symmetry else values
 
     def policy(self) -> torch.nn.Module:
-        return Policy(self.normaliser, self.averaged_actor, self.symmetry)
+        return frozen(Policy(self.normaliser, self.averaged_actor, self.symmetry))
 
     def load_policy_state(self, state: dict[str, Any]) -> None:
         self.steps = state["steps"]

@@ -79,8 +79,9 @@ class Policy(nn.Module):
 
     def __init__(self, normaliser: Normaliser, actor: nn.Module, symmetry: Symmetry | None) -> None:
         super().__init__()
-        self.normaliser, self.actor, self.symmetry = copy.deepcopy((normaliser, actor, symmetry))
-        self.cpu().eval().requires_grad_(False)
+        self.normaliser = normaliser
+        self.actor = actor
+        self.symmetry = symmetry
 
     def forward(self, observation: Tensor) -> Tensor:
         action: Tensor = self.actor(self.normaliser(observation))
@@ -88,6 +89,15 @@ class Policy(nn.Module):
             return action
         reflected = self.actor(self.normaliser(self.symmetry.observation(observation)))
         return (action + self.symmetry.action(reflected)) / 2
+
+
+def frozen(policy: nn.Module) -> nn.Module:
+    """A copy on the CPU, which training leaves alone."""
+    return copy.deepcopy(policy).cpu().eval().requires_grad_(False)
+
+
+def feed_forward(inputs: int, hidden_dims: Sequence[int], outputs: int) -> nn.Sequential:
+    return nn.Sequential(hidden_layers(inputs, hidden_dims, layer_norm=False), Head(hidden_dims[-1], outputs))
 
 
 def hidden_layers(inputs: int, hidden_dims: Sequence[int], *, layer_norm: bool) -> nn.Sequential:

@@ -9,18 +9,17 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from twinstep.errors import require_positive, require_shares
+from twinstep.errors import require, require_positive, require_shares
 from twinstep.host import each_time
 from twinstep.learn import distributed
 from twinstep.learn.acceleration import Accelerated, Precision, autocast, require_precision
 from twinstep.learn.base import BaseLearner, move_towards, seeded_initialisation
 from twinstep.learn.collector import Collector
 from twinstep.learn.networks import (
-    Head,
     Normaliser,
     Symmetry,
+    feed_forward,
     gaussian_log_density,
-    hidden_layers,
     network_memory,
 )
 from twinstep.learn.optimiser import Optimiser
@@ -34,6 +33,8 @@ _CPU_SLICE = 2048  # rows whose activations stay in the cache; a larger minibatc
 class PpoSettings:
     actor_hidden_dims: tuple[int, ...] = (128, 128)
     critic_hidden_dims: tuple[int, ...] = (128, 128)
+    memory_size: int = 128
+    """The units of a recurrent actor's GRU."""
     horizon: int = 24
     """Steps of all worlds between updates."""
     epochs: int = 3
@@ -43,6 +44,10 @@ class PpoSettings:
     gae_lambda: float = 0.9
     clip: float = 0.2
     entropy_weight: float = 0.0
+    imitation_weight: float = 1.0
+    """With a teacher: of the squared distance between its mean action and the actor's."""
+    imitation_share: float = 0.5
+    """Of `steps`, over which that weight falls to zero."""
     initial_std: float = 0.5
     learning_rate: float = 1e-3
     target_kl: float = 0.02
@@ -63,6 +68,8 @@ class PpoSettings:
             self, "actor_hidden_dims", "critic_hidden_dims", "horizon", "epochs", "minibatch_size", "steps"
         )
         require_positive(self, "initial_std", "learning_rate", "target_kl", "final_kl", "max_gradient_norm")
+        require_positive(self, "memory_size", "imitation_share")
+        require(self.imitation_weight >= 0, "imitation_weight cannot be negative.")
         require_shares(self, "gamma", "gae_lambda", "clip", "averaging")
         require_precision(self.precision)
 
@@ -103,6 +110,8 @@ class Samples(NamedTuple):
     advantage: Tensor
     value_target: Tensor
     weight: Tensor
+    label: Tensor
+    """The teacher's action. Without a teacher it has no columns."""
 
 
 def advantages(
@@ -163,6 +172,8 @@ class Gaussian(nn.Module):
 
 
 class Ppo(BaseLearner):
+    steps_per_sample = 1
+
     def __init__(
         self, settings: PpoSettings, spaces: Spaces, num_envs: int, device: torch.device, seed: int
     ) -> None:
@@ -170,10 +181,8 @@ class Ppo(BaseLearner):
         self.settings = settings
         self._slice_size = _CPU_SLICE if device.type == "cpu" else 1 << 30
         with seeded_initialisation(seed):
-            self.actor = _network(spaces.actor_size, settings.actor_hidden_dims, spaces.action_size).to(
-                device
-            )
-            self.critic = _network(spaces.observation_size, settings.critic_hidden_dims, 1).to(device)
+            self.actor = self.make_actor().to(device)
+            self.critic = feed_forward(spaces.observation_size, settings.critic_hidden_dims, 1).to(device)
         self.averaged_actor = copy.deepcopy(self.actor).requires_grad_(False)
         log_std = torch.full((spaces.action_size,), math.log(settings.initial_std))
         self.spread = nn.ParameterList([log_std]).to(device)
@@ -185,6 +194,10 @@ class Ppo(BaseLearner):
         self.parts |= {name: getattr(self, name) for name in saved}
         self.gaussian = Gaussian(spaces.actor_size, self.normaliser, self.actor, self.spread, self.symmetry)
         self._loss = Accelerated(self.loss, device, settings.precision)
+        self._imitation_weight = torch.zeros((), device=device)
+
+    def make_actor(self) -> nn.Module:
+        return feed_forward(self.spaces.actor_size, self.settings.actor_hidden_dims, self.spaces.action_size)
 
     def iterate(self, collector: Collector) -> None:
         pending, log_probability = self.start_rollout(collector)
@@ -193,7 +206,7 @@ class Ppo(BaseLearner):
         # Samples keep the normaliser that they were drawn under. The first actor ignores its input.
         if first:
             self.observe(rollout)
-        self.learn(self.samples(rollout, log_probability))
+        self.learn(self.batch(rollout, log_probability))
         if not first:
             self.observe(rollout)
 
@@ -202,7 +215,14 @@ class Ppo(BaseLearner):
         """The rollout to come, and the log-probabilities of its actions."""
         noise = self.random.normal(self.settings.horizon, self.num_envs, self.spaces.action_size)
         log_probability = gaussian_log_density(noise, self.gaussian.log_std()).sum(2)
-        return start_rollout(collector, self.gaussian, noise), log_probability
+        return self.explore(collector, noise), log_probability
+
+    def explore(self, collector: Collector, noise: Tensor) -> Callable[[], Rollout]:
+        return start_rollout(collector, self.gaussian, noise)
+
+    def batch(self, rollout: Rollout, log_probability: Tensor) -> tuple[Tensor, ...]:
+        """The arguments of `loss`, each with a row a sample."""
+        return self.samples(rollout, log_probability)
 
     @torch.no_grad()
     def samples(self, rollout: Rollout, log_probability: Tensor) -> Samples:
@@ -225,9 +245,9 @@ class Ppo(BaseLearner):
         advantage = advantages(reward, value, next_value, ended, ended | rollout.truncated, *trace).flatten()
         weight = rollout.valid.flatten().float()
         scalars = (behaviour, current, standardised(advantage, weight), advantage + value.flatten(), weight)
-        return Samples(
-            observation, self.with_mirrored_actions(action), *map(self.repeated_for_mirror, scalars)
-        )
+        actions = self.with_mirrored_actions(action)
+        label = self.with_mirrored_actions(self.teacher.label(rollout)) if self.teacher else actions[:, :0]
+        return Samples._make([observation, actions, *map(self.repeated_for_mirror, scalars), label])
 
     def _values(self, observation: Tensor) -> Tensor:
         with autocast(self.device, self.settings.precision):
@@ -237,26 +257,29 @@ class Ppo(BaseLearner):
         """Under the policy as it is before the update, which here is the one that collected."""
         return behaviour
 
-    def learn(self, samples: Samples) -> None:
+    def learn(self, samples: tuple[Tensor, ...]) -> None:
         settings = self.settings
         iteration = self.ticks // self.settings.horizon
-        count = len(samples.weight)
+        count = len(samples[0])
         compiled = 0 <= settings.compile_after <= iteration
-        size = min(settings.minibatch_size, count)
+        size = min(max(1, settings.minibatch_size // self.steps_per_sample), count)
+        collected = self.num_envs * settings.horizon // self.steps_per_sample
+        if self.teacher:
+            each_time(self._set_imitation_weight)
         for _ in range(settings.epochs):
             # Each pass takes a fresh choice among the samples and their mirror images.
-            order = self.random.permutation(count)[: max(1, self.num_envs * settings.horizon // size) * size]
+            order = self.random.permutation(count)[: max(1, collected // size) * size]
             metrics = [self._descend(samples, rows, compiled) for rows in order.split(size)]
         loss, divergence = torch.stack(metrics).mean(0)
         self._adapt_rate(distributed.average(divergence))
         move_towards(self.averaged_actor, self.actor, each_time(self._averaging_share))
         self.note(loss=loss, std=self.gaussian.log_std().exp().mean(), rate=self.optimiser.rate)
 
-    def _descend(self, samples: Samples, rows: Tensor, compiled: bool) -> Tensor:
+    def _descend(self, samples: tuple[Tensor, ...], rows: Tensor, compiled: bool) -> Tensor:
         """One step on these rows. Returns their loss and divergence."""
-        gradient = samples.weight.new_zeros(())
-        metrics = samples.weight.new_zeros(2)
-        for part in rows.split(self._slice_size):
+        gradient = samples[0].new_zeros(())
+        metrics = samples[0].new_zeros(2)
+        for part in rows.split(max(1, self._slice_size // self.steps_per_sample)):
             loss, divergence = self._loss(
                 *(each.index_select(0, part) for each in samples), compiled=compiled
             )
@@ -267,18 +290,23 @@ class Ppo(BaseLearner):
         return metrics
 
     def log_probability(self, observation: Tensor, action: Tensor) -> Tensor:
+        return self._log_density(self.gaussian.mean(observation), action)
+
+    def _log_density(self, mean: Tensor, action: Tensor) -> Tensor:
         log_std = self.gaussian.log_std()
-        mean = self.gaussian.mean(observation)
         return gaussian_log_density((action - mean) * (-log_std).exp(), log_std).sum(1)
 
     def loss(self, *minibatch: Tensor) -> tuple[Tensor, Tensor]:
+        samples = Samples(*minibatch)
+        return self.objective(samples, self.gaussian.mean(samples.observation))
+
+    def objective(self, samples: Samples, mean: Tensor) -> tuple[Tensor, Tensor]:
         """The loss, and an estimate of the divergence from the policy before the update.
 
         The clipped objective of Schulman et al., 2017 (arXiv 1707.06347). Each input has a row a sample.
         """
-        samples = Samples(*minibatch)
         settings = self.settings
-        new = self.log_probability(samples.observation, samples.action)
+        new = self._log_density(mean, samples.action)
         # APPO's min(1, behaviour / current) × new / behaviour, which is PPO's ratio where the two are equal.
         ratio = (new - torch.maximum(samples.behaviour, samples.current)).clamp(max=10).exp()
         clipped = ratio.clamp(1 - settings.clip, 1 + settings.clip)
@@ -286,6 +314,9 @@ class Ppo(BaseLearner):
         value_error = (self.critic(samples.observation)[:, 0] - samples.value_target).square()
         bonus = settings.entropy_weight * self.gaussian.log_std().sum()
         loss = (samples.weight * (value_error - gain)).mean() - bonus
+        if self.teacher:
+            distance = (mean - samples.label).square().sum(1)
+            loss = loss + self._imitation_weight * (samples.weight * distance).mean()
         change = (new.detach() - samples.current).clamp(max=10)
         return loss, (samples.weight * (change.exp() - 1 - change)).mean()
 
@@ -295,6 +326,11 @@ class Ppo(BaseLearner):
     def _averaging_share(self) -> Tensor:
         share = max(self.settings.averaging, 5 / (5 + self.ticks // self.settings.horizon))
         return torch.full((), share, device=self.device)
+
+    def _set_imitation_weight(self) -> None:
+        settings = self.settings
+        progress = min(1.0, self.steps / (settings.imitation_share * settings.steps))
+        self._imitation_weight.fill_(settings.imitation_weight * (1 - progress))
 
     def _wanted_divergence(self) -> Tensor:
         settings = self.settings
@@ -307,10 +343,6 @@ class Ppo(BaseLearner):
         factor = ratio.sqrt().nan_to_num(1.0).clamp(1 / 1.5, 1.5)
         self.optimiser.rate.mul_(factor).clamp_(1e-5, 1e-2)
         self.note(divergence=divergence)
-
-
-def _network(inputs: int, hidden_dims: tuple[int, ...], outputs: int) -> nn.Sequential:
-    return nn.Sequential(hidden_layers(inputs, hidden_dims, layer_norm=False), Head(hidden_dims[-1], outputs))
 
 
 def standardised(values: Tensor, weight: Tensor) -> Tensor:

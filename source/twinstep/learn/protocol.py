@@ -68,7 +68,10 @@ class Iterating(Protocol):
 
 class Learner(Iterating, Protocol):
     def policy(self) -> nn.Module:
-        """A copy of the deterministic actor on the CPU: from its observation to an action."""
+        """A copy of the deterministic actor on the CPU: from its observation to an action.
+
+        A recurrent one also takes its memory and returns the next: see `memory.memory_size`.
+        """
 
     def load_policy_state(self, state: dict[str, Any]) -> None:
         """Load only what `policy` needs, which works whatever device the state was saved on."""

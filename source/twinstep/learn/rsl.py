@@ -23,8 +23,9 @@ from twinstep.randomness import derive_seed
 class RslVecEnv(VecEnv):  # type: ignore[misc]
     """An environment for rsl_rl's runners, with the observation groups "actor" and "critic"."""
 
-    def __init__(self, env: Environment) -> None:
+    def __init__(self, env: Environment, actor_size: int | None = None) -> None:
         self.env = env
+        self.actor_size = actor_size or env.spaces.actor_size
         self.num_envs = env.num_envs
         self.device = env.device
         self.num_actions = env.spaces.action_size
@@ -54,7 +55,7 @@ class RslVecEnv(VecEnv):  # type: ignore[misc]
         return self._groups(step.observation), step.reward, (step.terminated | step.truncated).long(), extras
 
     def _groups(self, observation: Tensor) -> TensorDict:
-        groups = {"actor": observation[:, : self.env.spaces.actor_size], "critic": observation}
+        groups = {"actor": observation[:, : self.actor_size], "critic": observation}
         return TensorDict(groups, [self.num_envs])
 
 
@@ -76,6 +77,7 @@ class RslPpo:
         self.steps = 0
         self._seed = seed
         self._device = device
+        self._actor_size = spaces.actor_size
         self._steps_per_iteration = num_envs * settings.horizon
         sizes = RslVecEnv(_Sizes(spaces, num_envs, device))  # type: ignore[arg-type]
         with seeded_initialisation(seed), contextlib.redirect_stdout(io.StringIO()):
@@ -90,7 +92,7 @@ class RslPpo:
         return result
 
     def iterate(self, collector: Collector) -> None:
-        self._runner.env = RslVecEnv(collector.env)
+        self._runner.env = RslVecEnv(collector.env, self._actor_size)
         with self._own_random_stream():
             self._runner.learn(1)
         self.steps += self._steps_per_iteration

@@ -30,6 +30,18 @@ Source = str | Task | None
 
 
 @dataclass(frozen=True, kw_only=True)
+class TeacherConfig:
+    """Enough of a teacher's run to rebuild its network. The student's checkpoints have the weights."""
+
+    run: str  # an absolute path, which is read only when the student begins
+    algo: str
+    size: str
+    settings: dict[str, Any]  # of its learner
+    privileged: bool
+    recurrent: bool
+
+
+@dataclass(frozen=True, kw_only=True)
 class RunConfig:
     task: str
     algo: str
@@ -49,6 +61,9 @@ class RunConfig:
     motions: tuple[tuple[str, str], ...] = ()
     sim_device: str | None = None  # the backend's own choice if not given
     overlap: bool = True
+    privileged: bool = False  # the actor sees all that the critic does
+    recurrent: bool = False
+    teacher: TeacherConfig | None = None
     checkpoint_seconds: float = 30.0
     kept_checkpoints: int = 3
     twin: dict[str, Any] | None = None  # a copy of the fit, so that the run does not need its folder
@@ -58,7 +73,7 @@ class RunConfig:
     control_dt: float | None = None  # such a policy's own, in place of the tasks'
     data: str | None = None  # the data set that is imitated
     data_cameras: tuple[str, ...] = ()  # its name for each of the policy's cameras
-    teachers: dict[str, str] = field(default_factory=dict)  # by task
+    teachers: dict[str, str] = field(default_factory=dict)  # of a vla run, by task
     fingerprint: dict[str, Any] = field(default_factory=dict)  # see twinstep.run.fingerprint
     format: int = FORMAT
 
@@ -84,9 +99,7 @@ class RunConfig:
         return learner, actual
 
     def learner_settings(self, defaults: T) -> T:
-        known = settings.flatten(defaults, "learner.")
-        stored = {settings.current_name(name, known): value for name, value in self.settings.items()}
-        return settings.restore(defaults, stored, "learner.")
+        return restore_learner(defaults, self.settings)
 
     def twin_config(self) -> TwinConfig:
         return TwinConfig(self.scene, fit_from_record(self.twin) if self.twin else None)
@@ -123,6 +136,12 @@ class RunConfig:
             return self.twin_config().around(at_rate(task, self.control_dt, task.physics.time_step))
         task = settings.restore(self.twin_config().around(task), stored, prefix)
         return with_residual(task, self.residual) if self.residual else task
+
+
+def restore_learner(defaults: T, stored: dict[str, Any]) -> T:
+    known = settings.flatten(defaults, "learner.")
+    renamed = {settings.current_name(name, known): value for name, value in stored.items()}
+    return settings.restore(defaults, renamed, "learner.")
 
 
 def task_names(tasks: str, may_mix: bool) -> list[str]:

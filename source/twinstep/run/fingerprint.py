@@ -47,7 +47,12 @@ def fingerprint(task: Task) -> dict[str, Any]:
 def require_same(
     stored: dict[str, Any], current: dict[str, Any], kinds: tuple[str, ...], remedy: str
 ) -> None:
-    """Of the parts whose names begin with one of `kinds`, after any task's name."""
+    if changes := differences(stored, current, kinds):
+        raise TwinstepError(f"The task has changed since this run began: {', '.join(changes[:5])}. {remedy}")
+
+
+def differences(stored: dict[str, Any], current: dict[str, Any], kinds: tuple[str, ...]) -> list[str]:
+    """In the parts whose names begin with one of `kinds`, after any task's name."""
     changes = []
     for name in (name for name in stored | current if name.rpartition(": ")[2].startswith(kinds)):
         then = stored.get(name)
@@ -59,8 +64,7 @@ def require_same(
                 log.warning("The code of the %s has changed since this run began.", name)
         elif len(then) != len(now) or not np.allclose(then, now, rtol=1e-3, atol=1e-3):
             changes.append(f"the {name} {'differ' if name.endswith(('actions', 'physics')) else 'differs'}")
-    if changes:
-        raise TwinstepError(f"The task has changed since this run began: {', '.join(changes[:5])}. {remedy}")
+    return changes
 
 
 def _responses(env: Env) -> Iterator[tuple[Tensor, Tensor]]:

@@ -36,7 +36,9 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class TrainResult:
     folder: Path
-    policy: Path | None  # None after pretraining a backbone, and for one that fits in no policy file
+    policy: (
+        Path | None
+    )  # None for a privileged run, a pretrained backbone, and one that fits in no policy file
     report: Path
     video: Path | None
     steps: int
@@ -155,11 +157,15 @@ def _announcement(loop: TrainingLoop, path: Path) -> str:
     place = config.devices()[1]
     physics = f"{config.sim} simulator" + f" on {place}" * (config.sim not in ON_HOST or place.type != "cpu")
     ranks = f" on each of {distributed.size()} ranks" * (distributed.size() > 1)
+    kinds = [kind for kind in ("privileged", "recurrent") if getattr(config, kind)]
+    learner = " ".join([*kinds, config.algo])
+    teacher = f"\nIts teacher is {config.teacher.run}" if config.teacher else ""
     why = "" if torch.cuda.is_available() else " (no CUDA device found)"
     return (
         f"Training {config.task} for {loop.budget_in_words()} into {path}\n"
-        f"{physics}{why}, {config.num_envs:,} worlds{ranks}; {config.algo} with {config.size} settings "
+        f"{physics}{why}, {config.num_envs:,} worlds{ranks}; {learner} with {config.size} settings "
         f"on {config.device} in {config.settings.get('learner.precision', 'float32')}; {config.threads} threads"
+        f"{teacher}"
     )
 
 

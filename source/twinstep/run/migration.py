@@ -14,6 +14,8 @@ _TASK_ENDINGS = {
     ".physics.collisions": "feet",
     ".settle_seconds": 0.0,
     ".rewards.standing_steps.weight": 0.0,
+    ".rewards.saturation.weight": 0.0,
+    ".rewards.overspeed.weight": 0.0,
 }
 
 

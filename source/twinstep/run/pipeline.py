@@ -18,12 +18,15 @@ from twinstep.export.check import require_exportable
 from twinstep.export.network import write_network
 from twinstep.export.writer import write_policy
 from twinstep.learn import distributed
-from twinstep.learn.algorithms import ALGORITHMS, Settings, find_algorithm
+from twinstep.learn.algorithms import ALGORITHMS, Settings, find_algorithm, find_maker
+from twinstep.learn.base import BaseLearner
 from twinstep.learn.collector import Collector, ProcessCollector, ThreadCollector, can_fork
 from twinstep.learn.fastsac import FastSac, FastSacSettings
-from twinstep.learn.protocol import Iterating, Spaces
+from twinstep.learn.protocol import Iterating, Learner, Spaces
+from twinstep.learn.teacher import Teacher
 from twinstep.run import fingerprint
-from twinstep.run.config import RunConfig, Source, Trainable, task_prefix
+from twinstep.run.config import RunConfig, Source, TeacherConfig, Trainable, restore_learner, task_prefix
+from twinstep.run.folder import RunFolder
 from twinstep.run.interrupts import StopRequest
 from twinstep.run.isaaclab import IsaacLabTask
 from twinstep.run.resources import require_memory, share_cores, world_memory
@@ -145,10 +148,19 @@ class RlPipeline(Pipeline):
             distributed.size() == 1 or config.algo != "rsl-ppo",
             "rsl-ppo runs on one rank only. Use --algo ppo.",
         )
+        require(
+            config.teacher or config.algo != "distill",
+            "distill needs a teacher. Name its run with --teacher.",
+        )
         collector = self._collector()
         try:
-            make = find_algorithm(config.algo).make
-            learner = make(self.settings, self.spaces, config.num_envs, config.devices()[0], config.seed)
+            device = config.devices()[0]
+            make = find_maker(config.algo, config.recurrent)
+            learner = make(self.settings, self._spaces_of(config), config.num_envs, device, config.seed)
+            if teacher := config.teacher:
+                assert isinstance(learner, BaseLearner)
+                network = self._policy_learner(teacher).policy()
+                learner.learn_from(Teacher(network, self._spaces_of(teacher), config.num_envs, device))
             if isinstance(learner, FastSac):
                 learner.helpers = self.torch_threads - (not self._shares_thread or config.threads == 1)
             if config.sim == "kernel" and not distributed.rank():
@@ -158,6 +170,33 @@ class RlPipeline(Pipeline):
         except BaseException:
             collector.close()
             raise
+
+    def prepare(self, loop: Any, stop: StopRequest) -> None:
+        teacher = self.config.teacher
+        if not teacher or loop.learner.teacher.is_restored:
+            return
+        state = distributed.from_leader(lambda: RunFolder(Path(teacher.run)).load_checkpoint()["learner"])
+        trained = self._policy_learner(teacher)
+        try:
+            trained.load_policy_state(state)
+        except (KeyError, RuntimeError) as error:
+            raise TwinstepError(
+                f"The checkpoint of the teacher {teacher.run} does not fit this task."
+            ) from error
+        loop.learner.teacher.policy.load_state_dict(trained.policy().state_dict())
+
+    @property
+    def exports(self) -> bool:
+        return not self.config.privileged
+
+    def _spaces_of(self, run: RunConfig | TeacherConfig) -> Spaces:
+        spaces = self.spaces
+        return dataclasses.replace(spaces, actor_size=spaces.observation_size) if run.privileged else spaces
+
+    def _policy_learner(self, run: RunConfig | TeacherConfig) -> Learner:
+        """An untrained one of a single world on the CPU, which serves only to rebuild a policy."""
+        stored = restore_learner(default_settings(run.algo, run.size)[1], run.settings)
+        return find_maker(run.algo, run.recurrent)(stored, self._spaces_of(run), 1, torch.device("cpu"), 0)
 
     @property
     def _shares_thread(self) -> bool:
@@ -198,7 +237,7 @@ class RlPipeline(Pipeline):
 
     def export(self, state: dict[str, Any], path: Path) -> None:
         config = self.config
-        learner = find_algorithm(config.algo).make(self.settings, self.spaces, 1, torch.device("cpu"), 0)
+        learner = self._policy_learner(config)
         try:
             learner.load_policy_state(state)
         except (KeyError, RuntimeError) as error:

@@ -12,7 +12,7 @@ from twinstep.env.task import Task
 from twinstep.errors import require
 from twinstep.learn import distributed
 from twinstep.learn.acceleration import best_precision
-from twinstep.learn.algorithms import Settings
+from twinstep.learn.algorithms import Settings, find_algorithm, find_maker
 from twinstep.learn.fastsac import FastSacSettings
 from twinstep.learn.flashsac import FlashSacSettings
 from twinstep.machine import available_cores
@@ -56,7 +56,7 @@ def plan_run(
             fields.setdefault("sim", "isaaclab") == "isaaclab",
             f"{name} brings its own simulator. Leave --sim out.",
         )
-    algo = algo or (task.algo if isinstance(task, Task) else Task.algo)
+    algo = _choose_algo(algo, task, fields.get("recurrent", False), "teacher" in fields)
     sim, device = choose_devices(fields.get("sim"), fields.get("device"))
     size = fields.setdefault("size", "small" if device.type == "cpu" else "full")
     task = override(task, within(changes, "task."), "task.")
@@ -79,6 +79,17 @@ def plan_run(
             fields["sim"] = fastest_on_cpu(task)
     values = flatten(task, "task.") | flatten(learner, "learner.")
     return new_config(task=name, algo=algo, settings=values, **fields)
+
+
+def _choose_algo(named: str | None, task: Trainable, recurrent: bool, taught: bool) -> str:
+    own = task.algo if isinstance(task, Task) else Task.algo
+    algo = named or ("distill" if taught else "ppo" if recurrent else own)
+    require(
+        not taught or find_algorithm(algo).takes_teacher,
+        f"{algo} cannot learn from a teacher. Leave --algo out to distil, or use --algo ppo.",
+    )
+    find_maker(algo, recurrent)
+    return algo
 
 
 def _precision(learner: Settings, device: torch.device) -> str:

@@ -20,6 +20,7 @@ from twinstep.robot.files import robot_from_record
 from twinstep.run.config import Source, is_registered, task_names, task_prefix
 from twinstep.run.folder import RunFolder, read_checkpoint
 from twinstep.run.pipeline import open_pipeline
+from twinstep.run.teaching import require_deployable
 from twinstep.twin.config import TwinConfig
 from twinstep.twin.sysid import fit_from_record
 from twinstep_deploy import PolicyFile
@@ -49,6 +50,8 @@ def find_policy(source: str | Path) -> Path:
     shipped = twinstep_assets.shipped_policies()
     policy = RunFolder(path).policy_file
     if policy.is_file() or RunFolder(path).config_file.is_file():
+        if not policy.exists():
+            require_deployable(RunFolder(path).read_config(), path)
         export = shlex.join(["twinstep", "export", str(path), "--out", str(policy)])
         require(policy.exists(), f"{path} has no policy yet. Run: {export}")
         return policy
@@ -85,6 +88,7 @@ def export_policy(source: str | Path, out: str | Path, *, task: Source = None) -
         write_whole(out, CheckedModel(find_policy(source)).path.read_bytes())
         return out
     pipeline = open_pipeline(folder.read_config(), task)
+    require_deployable(pipeline.config, folder.path)
     if not pipeline.config.model:  # such a policy owes nothing to its task's code
         pipeline.require_unchanged()
     state = read_checkpoint(checkpoint) if checkpoint else folder.load_checkpoint()

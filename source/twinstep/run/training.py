@@ -17,6 +17,7 @@ from twinstep.run.isaaclab import IsaacLabTask, is_isaaclab
 from twinstep.run.launch import OnProgress, TrainResult, launch
 from twinstep.run.pipeline import open_pipeline
 from twinstep.run.planning import fine_tuning, moved, plan_run, with_settings
+from twinstep.run.teaching import read_teacher, require_suitable
 from twinstep.settings import flatten
 from twinstep.twin.sysid import Fit, read_fit, with_twin
 
@@ -29,6 +30,9 @@ def train(
     task: str | Task,
     *,
     algo: str | None = None,
+    privileged: bool = False,
+    recurrent: bool = False,
+    teacher: str | Path | None = None,
     sim: str | None = None,
     device: str | None = None,
     sim_device: str | None = None,
@@ -54,11 +58,15 @@ def train(
     sees = isinstance(built, Task) and built.kind == "vla"
     require(not sees, f"{name} is seen through cameras. Begin with: twinstep vla demos {name} --out DIR")
     fit = None if twin is None else read_fit(twin)
+    record, taught_by = distributed.from_leader(lambda: read_teacher(teacher)) if teacher else (None, None)
     config = plan_run(
         name,
         with_twin(_own_physics(built), fit) if fit else built,
         algo=algo,
         changes=settings,
+        privileged=bool(privileged),
+        recurrent=bool(recurrent),
+        teacher=record,
         size=size,
         sim=sim,
         device=device,
@@ -73,7 +81,10 @@ def train(
         kept_checkpoints=kept_checkpoints,
         twin=dataclasses.asdict(fit) if fit else None,
     )
-    return launch(open_pipeline(config, task), out, video=video, on_progress=on_progress)
+    pipeline = open_pipeline(config, task)
+    if teacher and taught_by:
+        require_suitable(taught_by, pipeline.stored_config(), teacher)
+    return launch(pipeline, out, video=video, on_progress=on_progress)
 
 
 def named_task(
