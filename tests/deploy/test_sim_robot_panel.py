@@ -19,7 +19,7 @@ BROWSER_FLAGS = [
 
 @pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("chromedriver"), reason="Chromium and its driver are not installed")
-def test_in_a_browser_the_buttons_arm_the_robot_and_freeze_its_sensors():
+def test_in_a_browser_the_buttons_arm_the_robot_freeze_its_sensors_and_knock_it_down():
     rig, options = Rig(), webdriver.ChromeOptions()
     options.binary_location = shutil.which("chromium")
     for flag in BROWSER_FLAGS:
@@ -42,4 +42,7 @@ def test_in_a_browser_the_buttons_arm_the_robot_and_freeze_its_sensors():
         assert robot.mode is Mode.MOVING
         click("//label[.='Frozen sensors']")
         assert "frozen" in robot.fault
+        click("//button[.//*[text()='On its back']]")
+        robot.run(1.5)
+        assert (rig.status["on_gantry"], rig.status["tilt"] > 1) == (False, True)
     panel.stage.close()

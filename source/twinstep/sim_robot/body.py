@@ -19,6 +19,7 @@ ROOM_TEMPERATURE = 35.0
 CLEARANCE = 0.15  # m under the soles of a hanging robot
 FALLEN = 0.35  # rad of tilt
 WINCH_SPEED = 0.15  # m/s
+KNOCK = (3.0, 5.0)  # m/s and rad/s: a shove at the chest that no policy can catch
 _NOISE = {"joint_pos": 0.0005, "joint_vel": 0.02, "imu_gyro": 0.005}
 _ROPE = 20.0  # rad/s at which the robot would bounce on it
 _STEADYING = (600.0, 15.0)  # an operator's hand, in N·m per rad and per rad/s
@@ -92,6 +93,15 @@ class Body:
     def release(self) -> None:
         self.hooked = False
         self.data.qfrc_applied[:] = 0
+
+    def knock(self, forward: float, leftward: float) -> None:
+        """Take the gantry away, and throw the robot over. The direction is a unit vector in its own frame."""
+        self.release()
+        speed, spin = KNOCK
+        direction = np.zeros(3)
+        mujoco.mju_rotVecQuat(direction, np.array([forward, leftward, 0.0]), self.data.qpos[3:7])
+        self.data.qvel[:2] += speed * direction[:2]
+        self.data.qvel[3:5] += [-spin * leftward, spin * forward]
 
     def obey(self, order: MotorCommand) -> None:
         kp = self._gain * order.kp

@@ -28,7 +28,7 @@ _RESPONSE = "rt/LocoApiTopicResp"
 _HEADER = b"\x00\x01\x00\x00"
 _SERIAL = 1
 _REMOTE = "rt/remote_controller_state"
-_REMOTE_STATE = struct.Struct("<I4f12?12x")
+_REMOTE_STATE = struct.Struct("<I4f12?x?10x")  # of the hat, only hat_u
 _AXIS_MOVED = 0x600
 _REMOVED = 0x606
 _BATTERY = "rt/battery_state"
@@ -37,6 +37,7 @@ _BUTTONS = {
     "a": "A", "b": "B", "x": "X", "y": "Y", "lb": "L1", "rb": "R1", "lt": "L2", "rt": "R2", "ls": "",
     "rs": "", "back": "select", "start": "start",
 }  # fmt: skip
+_PRESSED = [*_BUTTONS.values(), "up"]
 _HAT = [f"hat_{way}" for way in ("c", "u", "d", "l", "r", "lu", "ld", "ru", "rd")]
 
 _MOTOR_STATE = np.dtype(
@@ -117,13 +118,13 @@ class BoosterBoard:
 
     def hold(self, buttons: frozenset[str], sticks: Sticks) -> None:
         forward, leftward, turn = sticks
-        flags = [name in buttons for name in _BUTTONS.values()]
+        flags = [name in buttons for name in _PRESSED]
         self._bus.write(
             _REMOTE, _HEADER + _REMOTE_STATE.pack(_AXIS_MOVED, -leftward, -forward, -turn, 0, *flags)
         )
 
     def lose_remote(self) -> None:
-        self._bus.write(_REMOTE, _HEADER + _REMOTE_STATE.pack(_REMOVED, 0, 0, 0, 0, *[False] * len(_BUTTONS)))
+        self._bus.write(_REMOTE, _HEADER + _REMOTE_STATE.pack(_REMOVED, 0, 0, 0, 0, *[False] * len(_PRESSED)))
 
     def _hear(self, data: bytes | None) -> bool:
         """Only a command for all the serial joints counts."""

@@ -13,10 +13,12 @@ from twinstep.sim_robot.unitree import UnitreeBoard
 from twinstep_deploy.unitree.wire import BUTTONS
 
 MAX_DELAY = 1.0
+KNOCKS = {"back": (-1, 0), "front": (1, 0), "left": (0, 1), "right": (0, -1)}
 HELP = """Type a line to work the robot:
   lower, release, hang      set it on its feet; take the gantry away; put it back, raised
-  press BUTTON ...          on the remote: start, A, B, X, Y, down, select
+  press BUTTON ...          on the remote: start, A, B, X, Y, up, down, select
   sticks FORWARD LEFT TURN  on the remote, each from -1 to 1
+  knock [SIDE]              throw it on its back, front, left or right
   help                      the faults that it can have
   status"""
 
@@ -123,6 +125,13 @@ def _push(robot: SimulatedRobot, words: list[str]) -> None:
     robot.body.data.qvel[:2] += numbers("push", words, 2, -5, 5)
 
 
+def _knock(robot: SimulatedRobot, words: list[str]) -> None:
+    side = words[0] if words else "back"
+    if side not in KNOCKS:
+        raise unknown("side", side, KNOCKS)
+    robot.body.knock(*KNOCKS[side])
+
+
 def _delay(robot: SimulatedRobot, words: list[str]) -> None:
     robot.delay = _number("delay", words[0], 0, MAX_DELAY)
 
@@ -211,6 +220,7 @@ LINES = {
     "press": Line("BUTTON ...", "on the remote", _press),
     "sticks": Line("FORWARD LEFT TURN", "on the remote, each from -1 to 1", _sticks),
     "push": Line("X Y", "add these m/s to its base", _push),
+    "knock": Line("[SIDE]", "release it, and throw it on its back, front, left or right", _knock),
     "delay": Line("SECONDS", "delay messages, each way", _delay),
     "loss": Line("SHARE", "lose messages, each way", _loss),
     "freeze": Line("[SENSOR] [JOINT]", "repeat all sensors, one, or a joint's encoder", _freeze),

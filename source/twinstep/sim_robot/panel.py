@@ -3,7 +3,7 @@
 from collections import deque
 from typing import Any
 
-from twinstep.sim_robot.console import MAX_DELAY
+from twinstep.sim_robot.console import KNOCKS, MAX_DELAY
 from twinstep.sim_robot.simulated import SimulatedRobot
 from twinstep.view.skin import find_skin
 from twinstep.view.stage import Stage
@@ -16,6 +16,7 @@ _REMOTE = {
     "Choose": "Y",
     "Play": "X",
     "Lie down": "down",
+    "Get up": "up",
     "Emergency stop": "select",
 }
 
@@ -49,6 +50,9 @@ class Panel:
             sticks = [gui.add_slider(label, -1.0, 1.0, 0.05, 0.0) for label in ("Forward", "Left", "Turn")]
             for stick in sticks:
                 stick.on_update(lambda _: say("sticks " + " ".join(str(stick.value) for stick in sticks)))
+        with gui.add_folder("Knock down"):
+            for side in KNOCKS:
+                button(f"On its {side}", f"knock {side}")
         with gui.add_folder("Faults"):
             slider("Delay, s", "delay", MAX_DELAY, 0.002, robot.delay)
             slider("Loss", "loss", 1.0, 0.01, robot.loss)
