@@ -24,7 +24,7 @@ from twinstep_deploy.link import BATTERY_LASTS, LOOPBACK, Address, MotorCommand,
 
 _BUTTONS = {
     "a": "A", "b": "B", "x": "X", "y": "Y", "start": "start", "back": "select",
-    "lb": "L1", "lt": "L2", "rb": "R1", "rt": "R2",
+    "lb": "L1", "lt": "L2", "rb": "R1", "rt": "R2", "hat_u": "up",
 }  # fmt: skip
 _REMOTE_REMOVED = 0x606
 _PROFILE_VARIABLE = "FASTRTPS_DEFAULT_PROFILES_FILE"

@@ -21,7 +21,8 @@ if TYPE_CHECKING:
     from twinstep_deploy.skills import Excitation
 
 _BUTTONS = (
-    "Buttons: START arm, A start, sticks walk, B stop, Y choose, X play, DOWN lie down, SELECT emergency stop"
+    "Buttons: START arm, A start, sticks walk, B stop, Y choose, X play, DOWN lie down, UP get up, "
+    "SELECT emergency stop"
 )
 _STATUS_PERIOD = 0.2  # s
 _log = logging.getLogger("twinstep_deploy")
@@ -57,7 +58,9 @@ def _deploy(words: list[str], program: str, find: Callable[[str], Path]) -> int:
     parser.epilog = (
         f"{_BUTTONS}. {keyboard.HELP}. Other commands, each with --help: arm, excite, plot, repair."
     )
-    parser.add_argument("policy", nargs="+", help="a walking policy, and any others to switch to")
+    parser.add_argument(
+        "policy", nargs="+", help="a walking policy, any others to switch to, and one to get up"
+    )
     flags = parser.parse_args(words)
     return _drive([find(policy) for policy in flags.policy], flags, None)
 
@@ -130,6 +133,7 @@ def _attend(robot: "Runtime", display: Display, seconds: float, dry_run: bool) -
     from twinstep_deploy.machine import Mode
 
     said = ""
+    can_get_up = False
     while seconds > 0:
         for part in range(round(1 / _STATUS_PERIOD)):
             robot.run(min(seconds - part * _STATUS_PERIOD, _STATUS_PERIOD))
@@ -140,6 +144,10 @@ def _attend(robot: "Runtime", display: Display, seconds: float, dry_run: bool) -
             status = f"Not ready: {refusal}." if refusal else "Ready to arm."
             if status[:30] != said[:30]:  # the rest may hold a figure that keeps changing
                 _log.info("%s", said := status)
+        could_get_up = can_get_up
+        can_get_up = robot.get_up_refusal() is None
+        if can_get_up and not could_get_up:
+            _log.info("Ready to get up: stand clear, and press UP or u.")
         if dry_run and (reading := robot.reading):
             with contextlib.suppress(TwinstepError):  # the refusal has been shown above
                 {Mode.PASSIVE: robot.arm, Mode.HOLDING: robot.start}.get(robot.mode, lambda: None)()

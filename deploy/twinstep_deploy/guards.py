@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from twinstep_deploy.link import MotorCommand, RobotState
+from twinstep_deploy.posture import is_still
 from twinstep_deploy.sensors import Sensors
 from twinstep_deploy.skills import Skill
 
@@ -27,6 +28,8 @@ class Guards:
         self.reading: RobotState | None = None
         self.sensors = Sensors(joints)
         self.heard_at = -math.inf
+        self.still_for = 0.0
+        """Seconds for which the robot has been seen not to move."""
         self._noisy = noisy
         self._imu = b""
         self._joints = b""
@@ -54,6 +57,8 @@ class Guards:
                 self.sensors.hear_joints(reading, now)
         fast = np.abs(reading.joint_vel) > OVERSPEED_FACTORS * skill.speed_limit
         self._too_fast_at = np.where(fast, np.minimum(self._too_fast_at, now + OVERSPEED_SECONDS), math.inf)
+        gap = now - self.heard_at
+        self.still_for = self.still_for + gap if gap <= STALE_AFTER and is_still(reading) else 0.0
         self.reading = reading
         self.heard_at = now
 
@@ -73,7 +78,8 @@ class Guards:
         self._misses.clear()
         self.sensors.forget()
 
-    def fault(self, skill: Skill, now: float, armed: bool) -> str | None:
+    def fault(self, skill: Skill, now: float, armed: bool, may_lie: bool = False) -> str | None:
+        """A robot that `may_lie` has no limit on its tilt."""
         reading = self.reading
         if reading is None:
             return "no state has come from the robot: check the cable, the interface and the domain"
@@ -87,7 +93,7 @@ class Guards:
             return f"missed deadlines: {MISSED_TICKS} control periods within {MISSED_WITHIN:g} s"
         if not self._sound:
             return "the state is not finite, or its orientation is not a rotation"
-        if reading.tilt > skill.hardware.max_tilt:
+        if not may_lie and reading.tilt > skill.hardware.max_tilt:
             return f"tilt of {reading.tilt:.2f} rad, over {skill.hardware.max_tilt:g}"
         disagreement = self.sensors.disagreement if armed else None
         return self._joint_fault(reading, skill, now) or self.sensors.frozen or disagreement

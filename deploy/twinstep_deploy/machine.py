@@ -1,4 +1,4 @@
-"""The state machine: passive, moving to the pose, holding, blending, running, lowering, damping.
+"""The state machine: passive, moving to the pose, holding, blending, running, lowering, rising, damping.
 
 It counts ticks, and touches neither a clock nor a robot.
 """
@@ -11,7 +11,8 @@ import numpy as np
 
 from twinstep_deploy.errors import TwinstepError
 from twinstep_deploy.link import MotorCommand, RobotState, Vector
-from twinstep_deploy.skills import Skill, Sweep
+from twinstep_deploy.posture import why_not_standing
+from twinstep_deploy.skills import Rise, Skill, Sweep
 
 MOVE_SECONDS = 2.0  # at least this long
 MOVE_SPEED = 0.75  # at most this many rad/s on average
@@ -23,6 +24,7 @@ START_DISTANCE = 0.6  # rad that any joint may be from a clip's first pose
 LEAVE_DISTANCE = 0.25
 LEAVE_SPEED = 1.0
 LEAVE_TILT = 0.15
+RISE_GRACE = 2.0  # s beyond a rise's duration, by which the robot must stand
 _STILL = np.zeros(3)
 _log = logging.getLogger(__name__)
 
@@ -35,12 +37,15 @@ class Mode(Enum):
     RUNNING = 4
     DAMPING = 5
     LOWERING = 6
+    RISING = 7
 
 
 class StateMachine:
     def __init__(self, skills: Sequence[Skill]) -> None:
         self.skills = skills
         self._walker = next((skill for skill in skills if skill.duration == np.inf), None)
+        self.rise = next((skill for skill in skills if isinstance(skill, Rise)), None)
+        self._has_stood = False
         self.mode = Mode.PASSIVE
         self.skill = self._walker or skills[0]
         self.velocity = _STILL
@@ -55,6 +60,8 @@ class StateMachine:
         self._pushed = self._halted = self._leaving = False
         self.restraint: str | None = None
         """Why the robot may only stand, if so."""
+        self.failure: str | None = None
+        """Why the rise must end in damping, if so."""
 
     @property
     def armed(self) -> bool:
@@ -64,6 +71,15 @@ class StateMachine:
     def has_lain_down(self) -> bool:
         return self.mode is Mode.LOWERING and not self._route
 
+    @property
+    def may_lie(self) -> bool:
+        return self.mode is Mode.RISING and not self._has_stood
+
+    @property
+    def command_ranges(self) -> Vector:
+        """The walking policy's throughout, so that a stick counts as pushed even while nothing follows it."""
+        return (self._walker or self.skill).command_ranges
+
     def is_walking_with(self, skill: Skill) -> bool:
         """Whether playing it would change nothing."""
         return skill is self.skill and skill is self._walker
@@ -71,9 +87,12 @@ class StateMachine:
     def damping(self) -> MotorCommand:
         return MotorCommand.damping(len(self._zeros), self.skill.hardware.damping_kd)
 
-    def staying(self, reading: RobotState) -> MotorCommand:
-        """An order that keeps the joints where they are."""
-        return self._holding(reading.joint_pos.clip(self.skill.low, self.skill.high))
+    def staying(self, reading: RobotState, skill: Skill) -> MotorCommand:
+        """An order that keeps the joints where they are, until `skill` has them."""
+        pose = reading.joint_pos.clip(skill.low, skill.high)
+        if skill is self.rise:
+            return MotorCommand(pose, skill.kp, skill.kd, self._zeros)
+        return self._holding(pose)
 
     def _holding(self, pose: Vector) -> MotorCommand:
         skill = self.skill
@@ -91,6 +110,15 @@ class StateMachine:
         # Straight from a sprawl, the feet would push from wherever they lie.
         crouch = [self._rest_pose] if self._rest_pose.size else []
         self._set_out(reading, [*crouch, self.skill.pose], Mode.MOVING, "Armed: moving to the default pose.")
+
+    def get_up(self, rise: Rise) -> None:
+        """There is no blend, since a rise's first targets are the measured angles."""
+        self.skill = rise
+        self._queued = None
+        self._lying_down = False
+        self._has_stood = False
+        rise.begin()
+        self._enter(Mode.RISING, f"Getting up with {rise.name}. Stand clear.")
 
     def lie_down(self) -> None:
         if not self._rest_pose.size:
@@ -130,6 +158,8 @@ class StateMachine:
         self._halt()
         if self.mode in (Mode.BLENDING, Mode.RUNNING):
             _log.info("Stopping: the robot stays under control.")
+        elif self.mode is Mode.RISING:
+            _log.info("A rise cannot pause: the robot gets up, and then stands. The emergency stop damps it.")
 
     def _halt(self) -> None:
         self._halted = True
@@ -138,6 +168,9 @@ class StateMachine:
 
     def damp(self, reason: str) -> None:
         if self.armed:
+            if self.skill is self.rise:  # arming is judged by the walking policy's limits
+                self.skill = self._walker or self.skill
+            self.failure = None
             self.mode = Mode.DAMPING
             self.velocity = _STILL
             _log.warning("Damping: %s.", reason)
@@ -152,6 +185,8 @@ class StateMachine:
             self._set_out(reading, [self._rest_pose], Mode.LOWERING, "Lying down.")
         if self.mode is Mode.RUNNING:
             self._hand_over(reading)
+        elif self.mode is Mode.RISING and self._walker:
+            self._follow_rise(reading, self._walker)
         skill = self.skill
         if self.mode in (Mode.MOVING, Mode.LOWERING):
             return self._move()
@@ -218,6 +253,22 @@ class StateMachine:
                 return
             if queued is not walker:
                 self._blend(skill if skill is not queued else None, queued)
+
+    def _follow_rise(self, reading: RobotState, walker: Skill) -> None:
+        rise = self.skill
+        flaw = why_not_standing(reading, walker.pose, walker.joints)
+        overdue = self._seconds >= rise.duration + RISE_GRACE
+        if flaw:
+            self.failure = f"the robot is not up after {self._seconds:.1f} s: {flaw}" if overdue else None
+            return
+        if not self._has_stood:
+            self._has_stood = True
+            _log.info("The robot is up, and its tilt is limited again.")
+        slow = np.abs(reading.joint_vel).max() < LEAVE_SPEED
+        # One that is up but still shuffles is better off with the walking policy than in damping.
+        if overdue or (rise.finished and slow):
+            self._halted = self._pushed
+            self._blend(rise, walker)
 
     def _blend(self, outgoing: Skill | None, incoming: Skill) -> None:
         self._outgoing = outgoing

@@ -21,8 +21,10 @@ from twinstep_deploy.link import MotorCommand, RobotState, Transport
 from twinstep_deploy.log.recorder import Recorder
 from twinstep_deploy.machine import Mode, StateMachine
 from twinstep_deploy.policy import PolicyFile
+from twinstep_deploy.readiness import Readiness
+from twinstep_deploy.selection import Selection
 from twinstep_deploy.signals import ending_on_signals
-from twinstep_deploy.skills import Excitation, Sweep, load_skills
+from twinstep_deploy.skills import Excitation, Skill, Sweep, load_skills
 from twinstep_deploy.status import Status, hottest_motor
 from twinstep_deploy.transports import open_link
 from twinstep_deploy.watchdog import PARTING_SECONDS, PERIOD, Duty, Watchdog, watching
@@ -34,7 +36,7 @@ _log = logging.getLogger(__name__)
 class Runtime:
     """Drives a robot from policy files. Use it in a `with` block, which always ends in damping.
 
-    Nothing is sent before `arm`. From then on, call `tick` or `run` without a pause.
+    Nothing is sent before `arm` or `get_up`. From then on, call `tick` or `run` without a pause.
     `interface` names the network interface, or is a transport of your own.
     `simulator` is for another project's simulator on `lo`, whose states lack noise, a tick and a CRC.
     """
@@ -68,13 +70,13 @@ class Runtime:
         self._watchdog: Watchdog | None = None
         self._delays = deque([0.0], maxlen=round(1 / self._dt))
         self._limiter = Limiter(skills[0])
-        self._chosen = next((skill for skill in skills if skill is not self._machine.skill), skills[0])
+        self._selection = Selection(self._machine)
         self._wish = self._sent = self._machine.damping()
         self._sending = threading.RLock()
         self._alarm: str | None = None
         self._open = self._ending = self._engaged = False
         self.joints = skills[0].joints
-        self.skills = tuple(skill.name for skill in skills)
+        self.skills = self._selection.names
         """The policies and clips that `play` takes."""
         self.fault: str | None = None
         """Why the robot was last dropped, unless that was on request."""
@@ -91,6 +93,7 @@ class Runtime:
             if (address := getattr(link, "address", None)) and not self._dry_run:
                 self._watchdog = Watchdog(skills[0].policy.meta["hardware"], self.joints, address)
                 stack.callback(self._watchdog.close)
+            self._readiness = Readiness(link, self._guards, self._health, self._watchdog)
             self._mux = CommandMux([self._link.remote, *self._controls])
             self._recorder = None
             if self._log_path is not None:
@@ -140,7 +143,7 @@ class Runtime:
         return Status(
             self.mode,
             self.skill,
-            self._chosen.name,
+            self._selection.chosen.name,
             *hottest_motor(reading, self._machine.skill),
             battery=reading.battery if reading else math.nan,
             delay=max(self._delays),
@@ -150,10 +153,17 @@ class Runtime:
     def refusal(self) -> str | None:
         """Why `arm` would fail now, or None."""
         self._require_open()
-        fault = self._guards.fault(self._machine.skill, self._link.now(), armed=False)
-        if self._watchdog and self._watchdog.damping:
-            fault = fault or "the watchdog is still damping: try again in a second"
-        return self._link.mismatch() or fault or self._health.refusal() or self._link.rival()
+        return self._readiness.refusal(self._machine.skill)
+
+    def get_up_refusal(self) -> str | None:
+        """Why `get_up` would fail now, or None."""
+        self._require_open()
+        rise = self._machine.rise
+        if rise is None:
+            return "no get-up policy is loaded: name one beside the walking policy"
+        if self._machine.armed:
+            return "the robot is armed, and gets up only from passive or damping"
+        return self._readiness.refusal(rise)
 
     def release_controller(self) -> None:
         """Ask a Unitree's own controller to let go. A G1 must hang, since it goes limp. A Go2 lies down first."""
@@ -166,19 +176,32 @@ class Runtime:
         """Take over the motors and move to the default pose, or raise TwinstepError."""
         if self._machine.armed or self._ending:
             raise TwinstepError("Refusing to arm: the robot is armed already, or the program is ending.")
-        refusal = self.refusal()
-        reading = self.reading
+        reading = self._engage(self._machine.skill, "arm")
+        self._machine.arm(reading)
+
+    def get_up(self) -> None:
+        """Take over a robot that lies still, stand it up and blend into walking, or raise TwinstepError."""
+        rise = self._machine.rise
+        if rise is None or self._machine.armed or self._ending:
+            raise TwinstepError(f"Refusing to get up: {self.get_up_refusal() or 'the program is ending'}.")
+        self._engage(rise, "get up")
+        self._machine.get_up(rise)
+
+    def _engage(self, skill: Skill, purpose: str) -> RobotState:
+        self._require_open()
         # A dry run sends nothing, so it may watch another controller at work.
-        if reading is None or (refusal and not (self._dry_run and refusal == self._link.rival())):
-            raise TwinstepError(f"Refusing to arm: {refusal}.")
-        self._wish = self._machine.staying(reading)
+        refusal = self._readiness.refusal(skill, beside_rival=self._dry_run)
+        reading = self.reading
+        if reading is None or refusal:
+            raise TwinstepError(f"Refusing to {purpose}: {refusal}.")
+        self._wish = self._machine.staying(reading, skill)
         if not self._dry_run:
             # Engaged from before the first command, so that an interruption here still ends in damping.
             self._answered_at = math.inf
             self._engaged = True
             self._beat(Duty.ENGAGING)
             try:
-                self._link.engage(self._limiter(self._wish, reading, self._machine.skill))
+                self._link.engage(self._limiter(self._wish, reading, skill))
             except TwinstepError:
                 self._engaged = False
                 self._beat(Duty.IDLE)
@@ -188,7 +211,7 @@ class Runtime:
         self._guards.restart(self._due)
         self._link.remote.expected = self._link.remote.off_since == math.inf
         self._alarm = None
-        self._machine.arm(reading)
+        return reading
 
     def start(self) -> None:
         """Blend from the held pose into the policy."""
@@ -203,11 +226,7 @@ class Runtime:
 
     def play(self, name: str) -> None:
         """Stand still, then switch to one of `skills`. A clip returns to walking when it ends."""
-        if name not in self.skills:
-            raise TwinstepError(
-                f"Unknown policy or clip {name[:200]!r}. Choose from: {', '.join(self.skills)}."
-            )
-        self._machine.play(self._machine.skills[self.skills.index(name)])
+        self._selection.play(name)
 
     def stop(self) -> None:
         """The routine stop: stand, and keep balancing."""
@@ -275,7 +294,9 @@ class Runtime:
 
     def _guard(self, now: float) -> None:
         machine = self._machine
-        if machine.armed and (fault := self._alarmed() or self._guards.fault(machine.skill, now, armed=True)):
+        if not machine.armed:
+            return
+        if fault := self._alarmed() or self._guards.fault(machine.skill, now, True, machine.may_lie):
             self._drop(fault, fault=True)
 
     def _review(self, now: float) -> None:
@@ -307,7 +328,7 @@ class Runtime:
 
     def _think(self, now: float) -> None:
         machine = self._machine
-        velocity, actions = self._mux.poll(now, machine.skill.command_ranges)
+        velocity, actions = self._mux.poll(now, machine.command_ranges)
         for action in actions:
             try:
                 self._obey(action)
@@ -317,28 +338,22 @@ class Runtime:
             self._wish = machine.tick(self.reading, velocity)
             if not np.isfinite(self._wish.target).all():
                 self._drop("the policy's output is not finite", fault=True)
+            elif machine.failure:
+                self._drop(machine.failure, fault=True)
             elif machine.has_lain_down:
                 self._drop("the robot has lain down")
 
     def _obey(self, action: Action) -> None:
-        if action is Action.NEXT:
-            skills = self._machine.skills
-            after = skills.index(self._chosen) + 1
-            in_turn = [*skills[after:], *skills[:after]]
-            self._chosen = next((x for x in in_turn if not self._machine.is_walking_with(x)), self._chosen)
-            _log.info("Chose %s.", self._chosen.name)
-        elif action is Action.PLAY and self._machine.is_walking_with(self._chosen):
-            _log.warning("%s is the walking policy already. Choose another first.", self._chosen.name)
-        elif action is Action.PLAY:
-            self.play(self._chosen.name)
-        else:
-            routine = {
-                Action.ARM: self.arm,
-                Action.START: self.start,
-                Action.STOP: self.stop,
-                Action.LIE_DOWN: self.lie_down,
-            }
-            routine.get(action, self.emergency_stop)()
+        routine = {
+            Action.ARM: self.arm,
+            Action.START: self.start,
+            Action.STOP: self.stop,
+            Action.NEXT: self._selection.choose_next,
+            Action.PLAY: self._selection.play_chosen,
+            Action.LIE_DOWN: self.lie_down,
+            Action.GET_UP: self.get_up,
+        }
+        routine.get(action, self.emergency_stop)()
 
     def _drop(self, reason: str, fault: bool = False) -> None:
         engaged = self._engaged

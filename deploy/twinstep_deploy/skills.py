@@ -1,4 +1,4 @@
-"""What the robot can be told to do: a walking policy, one clip of a tracking policy, or a sweep."""
+"""What the robot can be told to do: a walking policy, one clip of a tracking policy, a rise, or a sweep."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -11,8 +11,10 @@ from twinstep_deploy.errors import TwinstepError
 from twinstep_deploy.hardware import read_hardware
 from twinstep_deploy.link import RobotState, Vector
 from twinstep_deploy.policy import PolicyFile
+from twinstep_deploy.posture import why_not_near
 
 MAX_AMPLITUDE = 0.3
+MAX_RISE_SECONDS = 60.0  # nothing limits the tilt for this long
 # Far beyond any legged robot's servos: a figure over these is in degrees, or in thousandths.
 _PLAUSIBLE = {"kp": 5000, "kd": 200, "range": 4 * math.pi, "torque_limit": 2000}
 
@@ -103,6 +105,19 @@ class Network(Skill):
         return np.asarray(target[0, self._from_file], float)
 
 
+class Rise(Network):
+    """A get-up policy. It starts from any pose on the floor, and stands in its own by its `duration`."""
+
+    def __init__(self, policy: PolicyFile, joints: Sequence[str]) -> None:
+        super().__init__(policy, joints)
+        duration = policy.meta.get("duration", 0)
+        if type(duration) not in (int, float) or not 0 < duration <= MAX_RISE_SECONDS:
+            raise TwinstepError(
+                f"{policy.path} lacks a duration of up to {MAX_RISE_SECONDS:g} s. Export it again."
+            )
+        self.duration = float(duration)
+
+
 @dataclass(frozen=True)
 class Excitation:
     """A sweep of one joint after another around the default pose, for a robot that hangs free."""
@@ -154,16 +169,20 @@ def load_skills(policies: Sequence[PolicyFile], excitation: Excitation | None) -
     joints = [joint.name for joint in policies[0].joints]
     skills: list[Skill] = []
     for policy in policies:
-        if policy.meta["kind"] not in ("walk", "track"):
+        kind = policy.meta["kind"]
+        if kind not in ("walk", "track", "get-up"):
             raise TwinstepError(
-                f"{policy.path} is not a walking or tracking policy, which is all that deploys."
+                f"{policy.path} is not a walking or tracking policy, nor one for getting up. No other deploys."
             )
         if differing := sorted(set(joints) ^ {joint.name for joint in policy.joints}):
             raise TwinstepError(
                 f"{policy.path} and {policies[0].path} are for different robots: see {differing[0]}."
             )
-        clips = range(len(_clips(policy))) if policy.meta["kind"] == "track" else [None]
-        skills += [Network(policy, joints, clip) for clip in clips]
+        if kind == "get-up":
+            skills.append(Rise(policy, joints))
+        else:
+            clips = range(len(_clips(policy))) if kind == "track" else [None]
+            skills += [Network(policy, joints, clip) for clip in clips]
     for skill in skills[1:]:
         if _wiring(skill) != _wiring(skills[0]):
             raise TwinstepError(
@@ -172,7 +191,28 @@ def load_skills(policies: Sequence[PolicyFile], excitation: Excitation | None) -
             )
     if len({skill.name for skill in skills}) < len(skills):
         raise TwinstepError("Two policies or clips have the same name. Rename one of the files.")
+    _require_hand_over(skills)
     return skills
+
+
+def _require_hand_over(skills: Sequence[Skill]) -> None:
+    """Any of the walking policies may be the one that falls, so a rise must end in the pose of each."""
+    rises = [skill for skill in skills if isinstance(skill, Rise)]
+    if not rises:
+        return
+    rise, *others = rises
+    path = rise.policy.path
+    if others:
+        raise TwinstepError(f"{path} and {others[0].policy.path} both get the robot up. Name only one.")
+    walkers = [skill for skill in skills if skill.duration == math.inf]
+    if not walkers:
+        raise TwinstepError(f"{path} gets the robot up, and then needs a walking policy. Name one beside it.")
+    for walker in walkers:
+        if gap := why_not_near(rise.pose, walker.pose, rise.joints):
+            raise TwinstepError(
+                f"{path} cannot hand over to {walker.policy.path}: at its end, {gap}. "
+                "Use policies with the same default pose."
+            )
 
 
 def _require_plausible(policy: PolicyFile) -> None:

@@ -1,6 +1,6 @@
 """Flights across two processes over DDS, in lockstep. It imports nothing of twinstep but `twinstep_deploy`.
 
-Run it only inside a network namespace: over_dds.py FLIGHT TWINSTEP_COMMAND POLICY [CASES]
+Run it only inside a network namespace: over_dds.py FLIGHT TWINSTEP_COMMAND POLICY [CASES | GET_UP_POLICY]
 """
 
 import contextlib
@@ -142,6 +142,11 @@ def t1_modes(link, policy):
         link.type("sticks 1 -1 0.55")
         robot.run(0.6)
         found["velocity"] = robot.velocity
+        link.type("press up")
+        while not (asked := link.remote.poll(link.now()).actions):
+            link.receive(0)
+            assert link.now() < 60, "the hat never arrived"
+        found["hat"] = asked[0].name
         link.type("heat 91")
         robot.run(0.06)
         link.link._finish_releasing()
@@ -239,6 +244,39 @@ def simulator(link, policy):
         rearm(link, robot, walking=True)
         robot.run(3, (0.5, 0, 0))
         return link.status() | {"mode": robot.mode.name, "warning": robot.status.warning}
+
+
+def get_up(link, policy, rise=None, side="back"):
+    """By the remote, whose stick stays pushed from before the fall until after the rise."""
+    rise = PolicyFile(rise or sys.argv[4])
+    found = {}
+
+    def note(stage, **more):
+        runtime = {"mode": robot.mode.name, "skill": robot.skill, "fault": robot.fault}
+        found[stage] = link.status() | runtime | {"asked": robot.velocity[0]} | more
+
+    with Runtime(policy, rise, interface=link) as robot:
+        stand(link, robot)
+        link.type("sticks 0.5 0 0")
+        robot.run(1)
+        note("walking", speed=measure(link, robot, 1)[0])
+        link.type(f"knock {side}")
+        robot.run(6)
+        note("down", refusal=robot.get_up_refusal())
+        robot.fault = None
+        link.type("press up")
+        robot.run(0.2)
+        note("rising")
+        while robot.mode in (Mode.RISING, Mode.BLENDING):
+            robot.tick()
+        robot.run(1)
+        note("up")
+        link.type("sticks 0 0 0")
+        robot.run(0.2)
+        link.type("sticks 0.5 0 0")
+        robot.run(1)
+        note("walking on", speed=measure(link, robot, 2)[0])
+    return found
 
 
 def g1(link, policy):

@@ -177,9 +177,18 @@ def toy_policy(path, robot="g1", *, offset=0.0, breaks_at=None, inputs=None, rev
         "command_ranges": [[-0.5, 1], [-0.3, 0.3], [-0.8, 0.8]],
         "hardware": robot.hardware | {"slots": {name: motor.slot for name, motor in robot.motors.items()}},
     } | changes
+    if meta["command_ranges"] is None:
+        del meta["command_ranges"]
     helper.set_model_props(model, {"twinstep": json.dumps(meta | checksums(model.SerializeToString(), meta))})
     onnx.save(model, path)
     return path
+
+
+def toy_rise(path, **changes):
+    inputs = {"joint_pos": 29, "joint_vel": 29, "imu_quat": 4, "imu_gyro": 3}
+    return toy_policy(
+        path, **{"inputs": inputs, "kind": "get-up", "duration": 2, "command_ranges": None} | changes
+    )
 
 
 def toy_clips(path, *durations, shift=0.0, **changes):

@@ -61,6 +61,7 @@ def test_the_t1s_modes_joints_and_remote_work_through_the_makers_sdk(tmp_path):
     )
     assert flight["tilt"] == pytest.approx(flight["true_tilt"], abs=0.002)
     assert flight["velocity"] == pytest.approx([1, -0.3, 0.4])
+    assert flight["hat"] == "GET_UP"
 
 
 def test_the_t1s_euler_angles_are_yaw_then_pitch_then_roll():

@@ -18,6 +18,7 @@ _AT_OPENING = 0x80
 _BUTTONS = {0: "A", 1: "B", 2: "X", 3: "Y", 6: "select", 7: "start"}
 _AXES = {1: 0, 0: 1, 3: 2}  # left stick down, left stick right, right stick right
 _CROSS_DOWN = 7  # an axis
+_CROSS = {"down": 1, "up": -1}
 
 
 class Gamepad:
@@ -43,7 +44,8 @@ class Gamepad:
             if kind & ~_AT_OPENING == _AXIS and number in _AXES:
                 self._sticks[_AXES[number]] = -value / 32767
             elif kind == _AXIS and number == _CROSS_DOWN:
-                self._down = self._down | {"down"} if value > 0 else self._down - {"down"}
+                held = {name for name, sign in _CROSS.items() if sign * value > 0}
+                self._down = self._down.difference(_CROSS) | held
             elif kind == _BUTTON and number in _BUTTONS:  # one that is held at opening is not a press
                 self._down = self._down | {_BUTTONS[number]} if value else self._down - {_BUTTONS[number]}
             forward, leftward, turn = self._sticks

@@ -17,6 +17,7 @@ class Action(Enum):
     PLAY = "play"
     EMERGENCY = "emergency"
     LIE_DOWN = "lie down"
+    GET_UP = "get up"
 
 
 @dataclass(frozen=True)

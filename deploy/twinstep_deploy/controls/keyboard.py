@@ -12,11 +12,11 @@ from twinstep_deploy.controls.intent import CENTRED, Action, Intent
 QUIET_AFTER = 0.7  # s, a little over the usual wait before a held key repeats
 HELP = (
     "Keys: r arm, g start, w/s a/d q/e walk (capitals: full speed), x stop, n choose, p play, "
-    "l lie down, SPACE emergency stop"
+    "l lie down, u get up, SPACE emergency stop"
 )
 _ACTIONS = {
     "r": Action.ARM, "g": Action.START, "x": Action.STOP, "n": Action.NEXT, "p": Action.PLAY,
-    "l": Action.LIE_DOWN, " ": Action.EMERGENCY,
+    "l": Action.LIE_DOWN, "u": Action.GET_UP, " ": Action.EMERGENCY,
 }  # fmt: skip
 _MOVES = {"w": (1, 0, 0), "s": (-1, 0, 0), "a": (0, 1, 0), "d": (0, -1, 0), "q": (0, 0, 1), "e": (0, 0, -1)}
 _ESCAPES = re.compile(r"\x1b(\[[0-9;]*|O)?[!-~]")  # arrows and function keys end in letters

@@ -13,6 +13,7 @@ _ACTIONS = {
     "Y": Action.NEXT,
     "X": Action.PLAY,
     "down": Action.LIE_DOWN,
+    "up": Action.GET_UP,
 }
 _CHORDS = {"L1", "L2", "R1", "R2"}  # with one of these held, a button is meant for the robot's own software
 

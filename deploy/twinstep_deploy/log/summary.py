@@ -54,6 +54,9 @@ def summarise(log: FlightLog) -> list[str]:
     time = ticks["time"]
     running = np.diff(time)[ticks["mode"][:-1] == Mode.RUNNING.value].sum()
     lines = [f"Time: {time[-1] - time[0]:.1f} s, with a policy running for {running:.1f} s"]
+    rising = np.diff(time)[ticks["mode"][:-1] == Mode.RISING.value].sum()
+    if rising:
+        lines.append(f"Getting up: {rising:.1f} s")
     for title, field, limit, unit in (
         ("Torque", "joint_torque", limits.torque, "Nm"),
         ("Speed", "joint_vel", limits.speed, "rad/s"),
