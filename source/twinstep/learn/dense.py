@@ -1,6 +1,7 @@
-"""A linear layer with faster single-precision products on x86.
+"""A linear layer with faster single-precision products on x86 with AVX-512.
 
 torch sends those to MKL, which leaves half of an AMD core idle. oneDNN, also in torch, does not.
+Without AVX-512, MKL is the quicker.
 """
 
 from typing import Any
@@ -8,23 +9,34 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-_HAS_ONEDNN = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512") and hasattr(
+_HAS_ONEDNN = torch.backends.cpu.get_cpu_capability() == "AVX512" and hasattr(
     torch.ops.mkldnn, "_linear_pointwise"
 )
 _LEAST_WORK = 1 << 21  # multiplications, below which the call costs more than it saves
 _ROW_STEP = 32  # oneDNN keeps a kernel for each shape, so batches of every size would pile them up
 
 
+def is_plain_on_cpu(values: Tensor) -> bool:
+    """In single precision, and neither compiled nor traced."""
+    recorded = torch.compiler.is_compiling() or torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
+    single = values.dtype == torch.float32
+    return not recorded and values.is_cpu and single and not torch.is_autocast_enabled("cpu")
+
+
+def product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
+    """left × rightᵀ + bias, by the quicker way, for plain matrices on a CPU that need no gradient."""
+    return (
+        _product(left, right, bias) if _suits_onednn(left, right) else nn.functional.linear(left, right, bias)
+    )
+
+
+def _suits_onednn(left: Tensor, right: Tensor) -> bool:
+    return _HAS_ONEDNN and len(left) * right.numel() >= _LEAST_WORK and len(left) % _ROW_STEP == 0
+
+
 class Dense(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
-        if (
-            _HAS_ONEDNN
-            and not (torch.compiler.is_compiling() or torch.jit.is_tracing())  # type: ignore[attr-defined, no-untyped-call]
-            and not torch.is_autocast_enabled("cpu")
-            and (input.is_cpu and input.dtype == torch.float32 and input.dim() == 2)
-            and len(input) * self.weight.numel() >= _LEAST_WORK
-            and len(input) % _ROW_STEP == 0
-        ):
+        if is_plain_on_cpu(input) and input.dim() == 2 and _suits_onednn(input, self.weight):
             return _OneDnnLinear.apply(input, self.weight, self.bias)  # type: ignore[no-any-return, no-untyped-call]
         return super().forward(input)
 

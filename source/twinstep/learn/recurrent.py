@@ -5,13 +5,13 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from twinstep.learn import gru
 from twinstep.learn.dense import Dense
-from twinstep.learn.memory import forgetting
 from twinstep.learn.networks import Normaliser, Symmetry, feed_forward
 
 
 class RecurrentActor(nn.Module):
-    """A GRU (arXiv 1406.1078), and a head that reads both its memory and the observation.
+    """A GRU, and a head that reads both its memory and the observation.
 
     The direct path carries the reflexes, which leaves the memory to what one observation cannot tell.
     """
@@ -27,7 +27,7 @@ class RecurrentActor(nn.Module):
 
     def forward(self, observation: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
         """The action and the next memory, for one tick."""
-        memory = self._remember(self.input_gates(observation), memory)
+        memory = gru.step(self.input_gates(observation), self.memory_gates(memory), memory)[0]
         return self.head(torch.cat([observation, memory], 1)), memory
 
     def unroll(self, observation: Tensor, memory: Tensor, ended: Tensor) -> Tensor:
@@ -35,22 +35,9 @@ class RecurrentActor(nn.Module):
         # Only the memory's own product must go tick by tick. The others are quicker on all rows at once.
         rows = observation.flatten(0, 1)
         drives = self.input_gates(rows).unflatten(0, ended.shape)
-        memories = []
-        for drive, ends in zip(drives.unbind(1), ended.unbind(1), strict=True):
-            memories.append(self._remember(drive, memory))
-            memory = forgetting(memories[-1], ends)
-        remembered = torch.stack(memories, 1).flatten(0, 1)
+        remembered = gru.scan(self.memory_gates, drives, memory, ended).flatten(0, 1)
         action: Tensor = self.head(torch.cat([rows, remembered], 1))
         return action
-
-    def _remember(self, drive: Tensor, memory: Tensor) -> Tensor:
-        # In single precision, since bfloat16 would round a slow unit's changes away.
-        sizes = [2 * self.size, self.size]
-        gate_drive, new_drive = drive.float().split(sizes, 1)
-        gate_recall, new_recall = self.memory_gates(memory).float().split(sizes, 1)
-        reset, keep = (gate_drive + gate_recall).sigmoid().split([self.size, self.size], 1)
-        candidate = torch.addcmul(new_drive, reset, new_recall).tanh()
-        return torch.addcmul(candidate, keep, memory - candidate)
 
 
 class RecurrentPolicy(nn.Module):
@@ -89,4 +76,5 @@ class RecurrentPolicy(nn.Module):
 def as_sequences(rows: Tensor, ticks: int, worlds: int) -> Tensor:
     """From a rollout's flattened rows, then those of any mirror image, to sequences × ticks."""
     images = len(rows) // (ticks * worlds)
-    return rows.unflatten(0, (images, ticks, worlds)).transpose(1, 2).flatten(0, 1).contiguous()
+    by_tick: Tensor = rows.unflatten(0, (images, ticks, worlds))
+    return by_tick.transpose(1, 2).flatten(0, 1).contiguous()
