@@ -46,8 +46,10 @@ class PpoSettings:
     entropy_weight: float = 0.0
     imitation_weight: float = 1.0
     """With a teacher: of the squared distance between its mean action and the actor's."""
+    imitation_kl: float = 0.3
+    """Added to the target divergence meanwhile, which would otherwise hold imitation back. It falls faster."""
     imitation_share: float = 0.5
-    """Of `steps`, over which that weight falls to zero."""
+    """Of `steps`, over which both fall to zero."""
     initial_std: float = 0.5
     learning_rate: float = 1e-3
     target_kl: float = 0.02
@@ -69,7 +71,10 @@ class PpoSettings:
         )
         require_positive(self, "initial_std", "learning_rate", "target_kl", "final_kl", "max_gradient_norm")
         require_positive(self, "memory_size", "imitation_share")
-        require(self.imitation_weight >= 0, "imitation_weight cannot be negative.")
+        require(
+            min(self.imitation_weight, self.imitation_kl) >= 0,
+            "imitation_weight and imitation_kl cannot be negative.",
+        )
         require_shares(self, "gamma", "gae_lambda", "clip", "averaging")
         require_precision(self.precision)
 
@@ -327,15 +332,19 @@ class Ppo(BaseLearner):
         share = max(self.settings.averaging, 5 / (5 + self.ticks // self.settings.horizon))
         return torch.full((), share, device=self.device)
 
+    def _imitation_left(self) -> float:
+        """From 1 to 0, and always 0 without a teacher."""
+        length = self.settings.imitation_share * self.settings.steps
+        return max(0.0, 1 - self.steps / length) if self.teacher else 0.0
+
     def _set_imitation_weight(self) -> None:
-        settings = self.settings
-        progress = min(1.0, self.steps / (settings.imitation_share * settings.steps))
-        self._imitation_weight.fill_(settings.imitation_weight * (1 - progress))
+        self._imitation_weight.fill_(self.settings.imitation_weight * self._imitation_left())
 
     def _wanted_divergence(self) -> Tensor:
         settings = self.settings
         progress = min(1.0, self.steps / self.settings.steps)
         target = settings.target_kl + progress * (settings.final_kl - settings.target_kl)
+        target += settings.imitation_kl * self._imitation_left() ** 2
         return torch.full((), target, device=self.device)
 
     def _adapt_rate(self, divergence: Tensor) -> None:
