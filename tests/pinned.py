@@ -11,7 +11,7 @@ from twinstep.settings import override
 TASKS = [
     *("g1-walk", "t1-walk", "g1-walk-rough", "t1-walk-rough", "g1-track"),
     *("so101-lift", "so101-push", "so101-pick-place", "so101-pick-place-varied"),
-    *("go2-walk", "faive-roll"),
+    *("go2-walk", "faive-roll", "g1-stride", "g1-run", "g1-stairs", "g1-get-up"),
 ]
 
 
@@ -41,13 +41,24 @@ def trajectory(name):
     task = dataclasses.replace(task, robot=with_recorded_limits(task.robot))
     changes = {"episode_seconds": 12 * task.control_dt}
     if "pushes" in task.events:
-        changes |= {"events.pushes.seconds": (0.05, 0.15), "events.command.seconds": (0.1, 0.2)}
+        changes |= {"events.pushes.seconds": (0.05, 0.15)}
+    if "command" in task.events:
+        changes |= {"events.command.seconds": (0.1, 0.2)}
+    if "gait_clock" in task.observations:
         changes |= {"observations.gait_clock.settle_seconds": 0, "rewards.standing_steps.weight": 0}
     if name == "g1-walk":
         changes |= {"actions.centre.lift": 0.065, "rewards.foot_swing.height": 0.07}
         changes |= {"actions.centre.stride_seconds": 0.145, "rewards.foot_placement.stride_seconds": 0.13}
         changes |= {"events.penalty_ramp.full_at_seconds": 5, "events.penalty_ramp.rate": 0.002}
         changes |= {"rewards.planar_speed.weight": 2, "events.command.forward": (-1, 1)}
+    if name.startswith("t1"):
+        changes |= {"rewards.saturation.weight": 0, "rewards.overspeed.weight": 0}
+    if name == "t1-walk":
+        changes |= {"events.pushes.speed": (0.2, 0.8), "rewards.alive.weight": 2.5}
+        changes |= {"rewards.steady_yaw_rate.weight": 2.2, "rewards.steady_speed.weight": 8}
+        changes |= {"actions.centre.stride_seconds": 0.145}
+    if name == "t1-walk-rough":
+        changes |= {"actions.centre.stride_seconds": 0.14, "rewards.steady_speed.weight": 10}
     env = Env(override(task, changes), 3, sim="cpu", seed=5, threads=1)
     phases = torch.arange(3 * env.spaces.action_size).view(3, -1)
     rows = []

@@ -99,6 +99,7 @@ CASES = {
     ),
 }
 IN_MOTION = {"energy", "torque", "self_collision", "foot_slip", "landing_speed", "air_time"}
+IN_MOTION |= {"saturation", "overspeed"}  # in test_stride.py
 
 
 @pytest.mark.parametrize("name", CASES)

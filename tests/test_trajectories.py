@@ -9,6 +9,7 @@ from twinstep import plugins
 from twinstep.randomness import CounterRandom
 
 RECORDED = np.load(ROOT / "tests" / "stored" / "trajectories.npz")
+GENERAL = {"walk", "walk-rough", "track", "stride", "run", "stairs", "get-up"}
 
 
 @pytest.mark.parametrize("name", pinned.TASKS)
@@ -19,4 +20,4 @@ def test_a_task_follows_its_recorded_trajectory(name, monkeypatch):
 
 
 def test_every_task_with_a_robot_of_its_own_is_recorded():
-    assert set(plugins.names("task")) - set(RECORDED) == {"walk", "walk-rough", "track"}
+    assert set(plugins.names("task")) - set(RECORDED) == GENERAL

@@ -1,4 +1,4 @@
-"""Data that ships with twinstep: robot descriptions, a motion clip and small trained policies."""
+"""Data that ships with twinstep: robot descriptions, motion clips and small trained policies."""
 
 from pathlib import Path
 
@@ -11,6 +11,7 @@ GO2 = ROBOTS / "go2.toml"
 SO101 = ROBOTS / "so101.toml"
 T1 = ROBOTS / "t1.toml"
 G1_ROUTINE = Path(__file__).parent / "motions" / "g1-routine.npz"
+G1_RISES = Path(__file__).parent / "motions" / "g1-rises"
 
 
 def shipped_policies() -> dict[str, Path]:

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from twinstep.run.policies import export_policy, load_policy
     from twinstep.run.robot_check import check_robot
     from twinstep.run.training import fine_tune, resume, train
-    from twinstep.sim import Physics, Terrain, make_simulator
+    from twinstep.sim import Physics, Stairs, Terrain, make_simulator
     from twinstep.twin.scanned_scene import with_scene
     from twinstep.twin.sysid import with_twin
 
@@ -38,6 +38,7 @@ __all__ = [
     "Robot",
     "RslVecEnv",
     "Signal",
+    "Stairs",
     "Task",
     "TermEnv",
     "Terrain",
@@ -82,7 +83,7 @@ _HOMES = {
     "run.evaluation": ["evaluate", "film"],
     "run.policies": ["export_policy", "load_policy"],
     "run.training": ["fine_tune", "resume", "train"],
-    "sim": ["Physics", "Terrain", "make_simulator"],
+    "sim": ["Physics", "Stairs", "Terrain", "make_simulator"],
 }
 
 

@@ -16,6 +16,11 @@ ACTION_SCALE = {"pitch": 0.35, "roll": 0.2, "yaw": 0.2}
 POSE_WEIGHT = {"pitch": 0.05, "roll": 1.0, "yaw": 3.0}
 # The maker's two models of the T1 differ by 3.6 kg in the trunk, so its payloads cover both.
 T1_PAYLOAD = (-1.0, 7.0)
+# Its motors are weak enough for a walk to reach their limits.
+T1_LIMITS = {
+    "saturation": Reward(-16.0, rewards.saturation, ramped=True),
+    "overspeed": Reward(-10.0, rewards.overspeed, ramped=True),
+}
 # In the kernel a sample costs little beside an update, so these take more samples and cheaper updates.
 # Small networks give noisy gradients, which the stronger pull on actions makes up for.
 QUICK_LEARNER = {
@@ -138,10 +143,19 @@ def g1_walk(robot: Robot | None = None) -> Task:
 def t1_walk(robot: Robot | None = None) -> Task:
     """A Booster T1 follows velocity commands on flat ground."""
     task = walk(robot or load_robot("t1"), payload=T1_PAYLOAD)
-    # Under its heavier payloads it sways when standing, unless it reacts sooner and practises more.
-    return replace(
-        task,
-        actions=replace(task.actions, smoothing=0.25),
-        events=task.events | {"command": VelocityCommand(standing=0.2)},
-        tuning={"fastsac/small": {"iterations": 9000}},
-    )
+    changes = {
+        # Under its heavier payloads it sways when standing, unless it reacts sooner and practises more.
+        "actions.smoothing": 0.25,
+        "events.command.standing": 0.2,
+        # With little torque to spare, a push during a sidestep needs practice.
+        "events.pushes.speed": (0.3, 0.9),
+        "events.pushes.seconds": (1.5, 4.0),
+        "rewards.alive.weight": 5.0,
+        # Otherwise it stays within its limits by going slowly.
+        "actions.centre.stride_seconds": 0.18,
+        "rewards.steady_speed.weight": 12.0,
+        "rewards.steady_yaw_rate.weight": 3.0,
+    }
+    learner = QUICK_LEARNER | {"iterations": 16_000, "gamma": 0.98, "entropy_per_action": -0.5}
+    task = override(task, changes)
+    return replace(task, rewards=task.rewards | T1_LIMITS, tuning={"fastsac/small": learner})

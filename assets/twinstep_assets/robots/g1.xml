@@ -170,5 +170,8 @@
     <!-- Neighbours across a link without a shape, which overlap in every pose. -->
     <exclude body1="left_elbow_link" body2="left_wrist_pitch_link"/>
     <exclude body1="right_elbow_link" body2="right_wrist_pitch_link"/>
+    <!-- The round shapes would meet in a squat, where the real parts clear each other. -->
+    <exclude body1="pelvis" body2="left_hip_roll_link"/>
+    <exclude body1="pelvis" body2="right_hip_roll_link"/>
   </contact>
 </mujoco>

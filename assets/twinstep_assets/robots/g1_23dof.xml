@@ -142,4 +142,9 @@
       </body>
     </body>
   </worldbody>
+  <contact>
+    <!-- The round shapes would meet in a squat, where the real parts clear each other. -->
+    <exclude body1="pelvis" body2="left_hip_roll_link"/>
+    <exclude body1="pelvis" body2="right_hip_roll_link"/>
+  </contact>
 </mujoco>

@@ -70,7 +70,7 @@ class Env:
         self.random = CounterRandom(seed, num_envs, self.device)
         self.controller = Controller(task, self.device)
         self.constant = self.controller.constant
-        self._layout = Layout(self.scene, self.constant)
+        self._layout = Layout(self.scene, self.constant, self.sim.params.get("geom_size"))
         self.ground = self._layout.ground
         self.sim_to_robot = self._layout.sim_to_robot
         self.welded_pose = self._layout.welded_pose

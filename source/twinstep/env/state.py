@@ -13,7 +13,7 @@ from twinstep import rotations
 from twinstep.env.constants import Constants
 from twinstep.errors import require, unknown
 from twinstep.sim import Scene, Simulator, sensors
-from twinstep.sim.terrain import Ground
+from twinstep.sim.terrain import Ground, StairsGround
 
 T = TypeVar("T")
 SCAN_FORWARD = (-0.3, -0.1, 0.1, 0.3, 0.5, 0.7, 0.9)
@@ -49,11 +49,15 @@ class JointState(NamedTuple):
 class Layout:
     """Where the robot's parts are in the simulator's tensors. It is worked out once."""
 
-    def __init__(self, scene: Scene, constant: Constants) -> None:
+    def __init__(self, scene: Scene, constant: Constants, geom_size: Tensor | None = None) -> None:
+        """`geom_size` is the simulator's, where it differs between worlds."""
         robot = scene.robot
         self.scene = scene
         self.constant = constant
         self.ground = Ground(scene.physics.terrain, constant.device, scene.floor_height)
+        if stairs := scene.physics.stairs:
+            nominal = constant(scene.model.geom_size.flatten().tolist()).view(1, -1, 3)
+            self.ground = StairsGround(stairs, nominal if geom_size is None else geom_size, scene.steps)
         joints = robot.joints()
         rows = constant([joints.index(name) for name in scene.joints], torch.long)
         self.sim_to_robot = torch.eye(len(joints), device=constant.device)[rows]

@@ -66,6 +66,8 @@ class TermEnv(Protocol):
 
     def push(self, velocity: Tensor) -> None: ...
 
+    def held_targets(self) -> Tensor: ...
+
 
 class Judge(Protocol):
     """What a task knows of its `twinstep.evaluation.Evaluator`."""

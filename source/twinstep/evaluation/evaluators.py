@@ -101,7 +101,7 @@ class WalkEvaluator(Evaluator):
         """Straight ahead on a flat floor, with nothing randomised: 3 s to settle, and 6 s measured."""
         forward = min(_REPORTED_SPEED, meta["command_ranges"][0][1])
         events: dict[str, Event] = {"command": _Tour(((forward, 0.0, 0.0),), seconds_each=9.0)}
-        flat = dataclasses.replace(task.physics, terrain=None)
+        flat = dataclasses.replace(task.physics, terrain=None, stairs=None)
         return dataclasses.replace(task, physics=flat, events=events, episode_seconds=9.0), 3.0
 
     def record(self, env: Env) -> dict[str, Tensor]:

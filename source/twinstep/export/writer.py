@@ -76,7 +76,7 @@ def describe(task: Task) -> dict[str, Any]:
     meta = describe_robot(task.robot, task.kind, task.control_dt)
     for event in task.events.values():
         meta |= event.describe()
-    return meta | (describe_clips(task.reference) if task.motions else {})
+    return meta | (describe_clips(task.reference) if task.motions and task.kind != "get-up" else {})
 
 
 def describe_robot(robot: Robot, kind: str, control_dt: float) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """What a robot's TOML file says, and what follows from its model."""
 
 import base64
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -116,6 +116,16 @@ class Robot:
     def joint_range(self, joint: str) -> tuple[float, float]:
         entry = self.model.joint(joint)
         return (float(entry.range[0]), float(entry.range[1])) if entry.limited[0] else (-np.pi, np.pi)
+
+    def rated_speed(self, motor: str) -> float | None:
+        """In rad/s: the motor's own limit, or else what `[hardware]` allows it."""
+        allowed = self.hardware.get("rated_speeds", {}).get(motor, self.hardware.get("max_joint_speed"))
+        return self.motors[motor].speed_limit or allowed
+
+    def with_speed_limits(self) -> "Robot":
+        """A copy whose simulated motors run out of torque at their rated speeds."""
+        motors = {name: replace(x, speed_limit=self.rated_speed(name)) for name, x in self.motors.items()}
+        return replace(self, motors=motors)
 
     def ctrl_range(self, actuator: str) -> tuple[float, float]:
         if actuator in self.motors:

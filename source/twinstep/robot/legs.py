@@ -1,4 +1,4 @@
-"""Leg kinematics around the default pose."""
+"""Limb kinematics around the default pose."""
 
 import copy
 
@@ -56,3 +56,26 @@ def foot_jacobian(robot: Robot, foot: str, axes: int = 2) -> NDArray[np.float64]
     mujoco.mj_jacBody(model, data, jacobian, None, model.body(foot).id)
     spin = model.body(robot.roles.base).dofadr[0] + np.arange(3, 6)
     return jacobian[:axes, [*spin, *(model.joint(name).dofadr[0] for name in robot.joints())]].T
+
+
+def arm_joints(robot: Robot) -> list[list[str]]:
+    """Of the shoulder and the elbow, for each hand, from the torso outwards. Any further out are the wrist's."""
+    chains = [
+        [name for name in robot.chain(hand) if name in robot.joints("arm")] for hand in robot.roles.hands
+    ]
+    return [chain[:4] for chain in chains if chain]
+
+
+def arm_moves(robot: Robot) -> NDArray[np.float64]:
+    """A row of ±1 by actuator for each move of each arm: swinging forward, bending, and going outwards."""
+    moves = np.zeros((3, 2, len(robot.actuators)))
+    for side, chain in enumerate(arm_joints(robot)[:2]):
+        hand = robot.standing_position(robot.roles.hands[side])
+        ways = ((chain[:3], (1, 0, 0)), (chain[3:], (1, 0, 1)), (chain[:3], (0, 1 - 2 * side, 0)))
+        for move, (names, direction) in enumerate(ways):
+            joints = map(robot.standing.joint, names)
+            effects = [np.cross(joint.xaxis, hand - joint.xanchor) @ direction for joint in joints]
+            if effects:
+                best = int(np.abs(effects).argmax())
+                moves[move, side, robot.actuators.index(names[best])] = np.sign(effects[best])
+    return moves.reshape(6, -1)

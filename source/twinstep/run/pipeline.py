@@ -29,7 +29,7 @@ from twinstep.run.config import RunConfig, Source, TeacherConfig, Trainable, res
 from twinstep.run.folder import RunFolder
 from twinstep.run.interrupts import StopRequest
 from twinstep.run.isaaclab import IsaacLabTask
-from twinstep.run.resources import require_memory, share_cores, world_memory
+from twinstep.run.resources import present_params, require_memory, share_cores, world_memory
 from twinstep.sim.agreement import require_agreement
 from twinstep.sim.backends import ON_HOST, require_support
 
@@ -115,7 +115,7 @@ class Pipeline:
         """A few worlds, on which the task's terms and the simulator have been tried."""
         config = self.config
         sample = Env(task, 8, seed=config.seed, threads=1)
-        params = sample.variation.model_fields(sample.scene)
+        params = present_params(sample)
         require_support(config.sim, sample.scene, params)
         sim_device = config.devices()[1]
         if sim_device.type == "cuda" or config.sim == "kernel":

@@ -19,6 +19,7 @@ from twinstep.errors import TwinstepError, require
 from twinstep.evaluation.actors import Driver
 from twinstep.evaluation.conditions import realistic
 from twinstep.evaluation.evaluators import evaluator_of
+from twinstep.evaluation.skills import StairsEvaluator
 from twinstep.learn.acceleration import torch_threads
 from twinstep.motion.reference import Reference
 from twinstep.run.folder import RunFolder
@@ -108,12 +109,14 @@ class Player:
         if terrain := built.physics.terrain:
             roomy = dataclasses.replace(terrain, margin=12.0)
             built = dataclasses.replace(built, physics=dataclasses.replace(built.physics, terrain=roomy))
+        if isinstance(built.exam, StairsEvaluator):  # so that the user steers, and not the exam
+            built = built.exam.course(built)
         self.env = Env(built, 1, seed=seed, threads=1)
         self._driver = Driver(policy, self.env)
         self._ticks = 0
         self._falls = 0
         self.stage = Stage(self.env.scene.spec().compile(), port, find_skin(built.robot, skin))
-        self._ghost = self.stage.add_ghost() if built.motions else None
+        self._ghost = self.stage.add_ghost() if built.motions and built.kind != "get-up" else None
         self._panel = Panel(self.stage.server.gui, ranges, list(built.rewards))
 
     @property

@@ -12,7 +12,7 @@ from twinstep.machine import available_memory
 from twinstep.sim import BACKENDS, Scene
 from twinstep.sim.agreement import require_agreement
 from twinstep.sim.backends import ON_HOST, default_backend, require_support
-from twinstep.sim.params import contact_capacity
+from twinstep.sim.params import Array, contact_capacity
 
 _LARGE_UPDATE = 4096  # rows
 _HEIGHT_FIELD_SCRATCH = 5200  # bytes that MuJoCo Warp takes during a step, for each slot of a contact
@@ -27,10 +27,16 @@ def choose_devices(sim: str | None, device: str | None) -> tuple[str, torch.devi
     return sim or default_backend(chosen), chosen
 
 
+def present_params(env: Env) -> dict[str, Array]:
+    """With the changes of the episodes that are under way, which their starts may rely on."""
+    own = {name: values.cpu().double().numpy() for name, values in env.start.params.items()}
+    return env.variation.model_fields(env.scene) | own
+
+
 def fastest_on_cpu(task: Task) -> str:
     """`kernel` if it has all that the task needs, builds here and agrees with MuJoCo. Otherwise it says why."""
     sample = Env(task, 8, threads=1)
-    params = sample.variation.model_fields(sample.scene)
+    params = present_params(sample)
     try:
         require_support("kernel", sample.scene, params)
         require_agreement("kernel", sample.scene, params, sample.sim.qpos, torch.device("cpu"))

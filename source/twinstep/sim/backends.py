@@ -30,6 +30,7 @@ OWN_ACTUATORS = "passive joints or a model's own actuators"
 COUPLINGS = "tendons or equalities"
 SELF_COLLISION = "self-collision"
 SPEED_LIMITS = "motors with a speed limit"
+STAIRS = "stairs"
 FEATURES: dict[str, Callable[[Scene], object]] = {
     CURVED_ON_TERRAIN: lambda scene: scene.physics.terrain and set(scene.model.geom_type) & set(_CURVED),
     COMPOUND_JOINTS: lambda scene: scene.model.body_jntnum.max() > 1,
@@ -39,9 +40,10 @@ FEATURES: dict[str, Callable[[Scene], object]] = {
     COUPLINGS: lambda scene: scene.model.ntendon or scene.model.neq,
     SELF_COLLISION: lambda scene: scene.robot.floats and scene.self_collides,
     SPEED_LIMITS: lambda scene: any(motor.speed_limit for motor in scene.robot.motors.values()),
+    STAIRS: lambda scene: scene.physics.stairs,
 }
 """What some backend lacks, and whether a scene uses it."""
-_BEYOND_SERVO_WALKERS = (ARMS, OTHER_JOINTS, OWN_ACTUATORS, COUPLINGS, SELF_COLLISION, SPEED_LIMITS)
+_BEYOND_SERVO_WALKERS = (ARMS, OTHER_JOINTS, OWN_ACTUATORS, COUPLINGS, SELF_COLLISION, SPEED_LIMITS, STAIRS)
 _BASIC_FIELDS = ("geom_friction", "body_mass", "body_ipos", "actuator_gainprm", "actuator_biasprm")
 
 

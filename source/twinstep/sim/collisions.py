@@ -5,9 +5,10 @@ from collections.abc import Collection
 import mujoco
 import numpy as np
 
-from twinstep.sim.terrain import Terrain
+from twinstep.sim.terrain import Stairs, Terrain
 
 GROUND = "ground"
+STEP = "twinstep_step_"
 COLLISIONS = ("model", "ground", "feet")
 _EVERYTHING = 2**31 - 1
 
@@ -47,3 +48,13 @@ def add_ground(spec: mujoco.MjSpec, terrain: Terrain | None) -> mujoco.MjsGeom:
     ground.hfieldname = GROUND
     ground.pos[2] = heights.min()  # MuJoCo shifts the heights to start at zero
     return ground
+
+
+def add_stairs(spec: mujoco.MjSpec, stairs: Stairs) -> None:
+    for index, size in enumerate(stairs.half_sizes):
+        step = spec.worldbody.add_geom(name=f"{STEP}{index}", contype=_EVERYTHING, conaffinity=_EVERYTHING)
+        step.type = mujoco.mjtGeom.mjGEOM_BOX
+        step.group = 0
+        step.pos = [stairs.centre, 0, 0]
+        step.size = size
+        step.rgba = [0.72, 0.62, 0.5, 1] if index % 2 else [0.6, 0.5, 0.4, 1]

@@ -14,11 +14,19 @@ from twinstep.robot import Robot
 from twinstep.robot.arm import Arm
 from twinstep.robot.description import scalar_joints
 from twinstep.sim import sensors
-from twinstep.sim.collisions import COLLISIONS, GROUND, add_ground, is_solid, limit_collisions
+from twinstep.sim.collisions import (
+    COLLISIONS,
+    GROUND,
+    STEP,
+    add_ground,
+    add_stairs,
+    is_solid,
+    limit_collisions,
+)
 from twinstep.sim.dynamics import Dynamics
 from twinstep.sim.props import Prop, add_prop, furnish
 from twinstep.sim.struts import add_struts
-from twinstep.sim.terrain import Terrain
+from twinstep.sim.terrain import Stairs, Terrain
 
 __all__ = ["GROUND", "Physics", "Scene"]
 SERVO_TIME_STEP = 0.01
@@ -45,11 +53,13 @@ class Physics:
     """How the robot differs from its description, which still gives the commanded gains."""
     collisions: str = "model"
     """As the "model" has them; "ground", without self-collision; or only "feet", fingers and fragile bodies."""
+    stairs: Stairs | None = None
 
     def __post_init__(self) -> None:
         sound = self.time_step == 0 or 1e-5 <= self.time_step <= 0.05
         require(sound, "time_step must lie between 0.00001 and 0.05 s.")
         require(self.joint_friction >= 0, "joint_friction cannot be negative.")
+        require(not (self.stairs and self.terrain), "Stairs stand on a flat floor. Give them or a terrain.")
         if self.collisions not in COLLISIONS:
             raise unknown("kind of collisions", self.collisions, COLLISIONS)
 
@@ -140,7 +150,7 @@ class Scene:
     @property
     def _keeps_own_floor(self) -> bool:
         table = self.physics.props and self.robot.roles.fingers
-        return self._own_floor is not None and not (self.physics.terrain or table)
+        return self._own_floor is not None and not (self.physics.terrain or self.physics.stairs or table)
 
     @cached_property
     def ground(self) -> str | None:
@@ -153,6 +163,15 @@ class Scene:
     @cached_property
     def floor_height(self) -> float:
         return float(self.robot.at_rest.geom_xpos[self._own_floor, 2]) if self._keeps_own_floor else 0.0
+
+    @cached_property
+    def steps(self) -> slice:
+        """Where the stairs are among the model's shapes."""
+        stairs = self.physics.stairs
+        require(stairs, "This needs stairs in the task's Physics.")
+        assert stairs
+        first = self.model.geom(f"{STEP}0").id
+        return slice(first, first + stairs.steps)
 
     @property
     def self_collides(self) -> bool:
@@ -280,6 +299,9 @@ class Scene:
             ground = add_ground(spec, physics.terrain)
             if robot.roles.fingers:
                 furnish(spec, ground, robot.roles.fingers, physics.props)
+        if physics.stairs:
+            require(robot.floats, f"{robot.name} has a fixed base, and cannot climb stairs.")
+            add_stairs(spec, physics.stairs)
         for prop in () if robot.roles.fingers else physics.props:
             add_prop(spec, prop)
 

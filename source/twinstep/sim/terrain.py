@@ -1,4 +1,4 @@
-"""Generated ground: a height field of square tiles, harder along x, with one kind per column."""
+"""Generated ground: a height field of square tiles, harder along x, with one kind per column, or stairs."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -71,6 +71,37 @@ class Terrain:
         return share * heights
 
 
+@dataclass(frozen=True)
+class Stairs:
+    """On a flat floor, from a metre along x: a flight up, a landing, and a flight down.
+
+    Unlike a height field's, its risers are upright. Each step is a box that reaches as far below the floor as
+    above it, and all share one centre. So their sizes alone give a world its own, smaller stairs.
+    """
+
+    steps: int = 5
+    rise: float = 0.18
+    tread: float = 0.36
+    landing: float = 1.2
+    width: float = 40.0
+
+    def __post_init__(self) -> None:
+        require_positive(self, "steps", "rise", "tread", "landing", "width")
+        require(self.steps <= 20, "Stairs may have 20 steps at most.")
+        require(self.rise <= 1 and self.tread <= 5, "A step's rise and tread are in metres: at most 1 and 5.")
+
+    @property
+    def half_sizes(self) -> NDArray[np.float64]:
+        """Steps × 3, from the lowest."""
+        counts = np.arange(1, self.steps + 1)
+        lengths = self.landing / 2 + (self.steps - counts) * self.tread
+        return np.stack([lengths, np.full(self.steps, self.width / 2), counts * self.rise], 1)
+
+    @property
+    def centre(self) -> float:
+        return 1 + float(self.half_sizes[0, 0])
+
+
 class Ground:
     """The ground's height under any level position, on the simulator's device."""
 
@@ -95,3 +126,19 @@ class Ground:
             return torch.full_like(places[..., 0], self._floor_height)
         grid = (places / self._half_size).nan_to_num()[None]
         return torch.nn.functional.grid_sample(self._heights, grid, "bilinear", "border", True)[0, 0]
+
+
+class StairsGround(Ground):
+    def __init__(self, stairs: Stairs, geom_size: Tensor, steps: slice) -> None:
+        """`geom_size` has a row for each world, or one for all."""
+        self._centre = stairs.centre
+        self._geom_size = geom_size
+        self._steps = steps
+
+    def clearance(self, points: Tensor) -> Tensor:
+        return points[..., 2] - self.height(points[..., :2])
+
+    def height(self, places: Tensor) -> Tensor:
+        length, width, top = self._geom_size[:, None, self._steps].unbind(3)
+        above = ((places[..., :1] - self._centre).abs() < length) & (places[..., 1:].abs() < width)
+        return (above * top).amax(2)

@@ -72,3 +72,39 @@ class VelocityCommand(Event):
         seconds = env.buffer("command_seconds")
         torch.where(mask[:, None], values[:, :3] * used, command, out=command)
         torch.where(mask, values[:, 3], seconds, out=seconds)
+
+
+@dataclass(frozen=True)
+class SpeedCurriculum(VelocityCommand):
+    """Each world's forward commands have a ceiling, which rises while it keeps up and sinks when it falls."""
+
+    first_ceiling: float = 1.2
+    growth: float = 0.25
+    """M/s for each second within `tolerance` of a command near the ceiling."""
+    tolerance: float = 0.4
+    setback: float = 0.1
+
+    def reset(self, env: TermEnv, mask: Tensor) -> None:
+        env.buffer("speed_gain").sub_(self.setback * (mask & env.terminated)).clamp_(min=0)
+        super().reset(env, mask)
+
+    def after_rewards(self, env: TermEnv) -> None:
+        near = velocity_command(env)[:, 0] > self._ceiling(env) - self.tolerance
+        keeping_up = near & (recent_error(env)[:, 0].abs() < self.tolerance)
+        most = max(0.0, self.forward[1] - self.first_ceiling)
+        env.buffer("speed_gain").add_(self.growth * env.dt * keeping_up).clamp_(max=most)
+        super().after_rewards(env)
+
+    def curricula(self, env: TermEnv) -> list[Tensor]:
+        return [env.buffer("speed_gain")]
+
+    def statistics(self, env: TermEnv) -> dict[str, float]:
+        return {"top_speed": float(self._ceiling(env).mean())}
+
+    def _ceiling(self, env: TermEnv) -> Tensor:
+        return env.buffer("speed_gain") + min(self.first_ceiling, self.forward[1])
+
+    def _draw(self, env: TermEnv, mask: Tensor) -> None:
+        super()._draw(env, mask)
+        forward = velocity_command(env)[:, 0]
+        forward.copy_(torch.minimum(forward, self._ceiling(env)))

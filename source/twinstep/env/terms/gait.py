@@ -65,13 +65,28 @@ def clock(
     catch a fall with a step takes far longer without a rhythm to follow. The last step leaves the body
     swaying as fast as a shove does, so for `settle_seconds` only a much harder one counts.
     """
-    require(min(period, fade_seconds) > 0, "The gait clock's period and fade_seconds must be above 0.")
+    require(period > 0, "The gait clock's period and fade_seconds must be above 0.")
+    timing = (fade_seconds, shove_speed, recovery_seconds, settle_seconds)
+    return advance(readings, readings["command"], period, *timing)
+
+
+def advance(
+    readings: Readings,
+    command: Tensor,
+    period: float | Tensor,
+    fade_seconds: float,
+    shove_speed: float,
+    recovery_seconds: float,
+    settle_seconds: float,
+) -> Signal:
+    """One tick of `clock`, whose period may differ from world to world."""
+    require(fade_seconds > 0, "The gait clock's period and fade_seconds must be above 0.")
     require(settle_seconds >= 0, "The gait clock's settle_seconds cannot be negative.")
     phase, strength, left = readings.recall(GAIT, 3).unbind(1)
     settling = left > -settle_seconds  # `left` goes on counting down after the stop
     threshold = shove_speed * (1 + _HARDER_WHILE_SETTLING * settling)
     shoved = (strength == 0) & (level_square(readings.latest(ODOMETRY)) > threshold.square())
-    asked = readings["command"].abs() @ readings.constant([1.0] * 3) > ZERO_COMMAND
+    asked = command.abs() @ readings.constant([1.0] * 3) > ZERO_COMMAND
     left = torch.where(asked | shoved, recovery_seconds, (left - readings.dt).clamp(min=-settle_seconds))
     strength = (strength + (2 * (left > 0).float() - 1) * (readings.dt / fade_seconds)).clamp(0, 1)
     phase = phase + readings.dt / period
@@ -106,7 +121,7 @@ def stepping(
         ahead * yaw,
         lifts,
     ]
-    return controller.default_ctrl + strength * torch.cat(moves, 1) @ controller.derived(_step_shapes)
+    return controller.default_ctrl + strength * torch.cat(moves, 1) @ controller.derived(step_shapes)
 
 
 def _foot_jacobians(robot: Robot) -> NDArray[np.float64]:
@@ -116,7 +131,7 @@ def _foot_jacobians(robot: Robot) -> NDArray[np.float64]:
     return np.hstack([jacobians[first].mean(0), jacobians[~first].mean(0)])
 
 
-def _step_shapes(robot: Robot) -> NDArray[np.float64]:
+def step_shapes(robot: Robot) -> NDArray[np.float64]:
     """Joint offsets per unit of each foot's forward, leftward, yaw and upward move."""
     feet = robot.role("feet", 2)
     level = [

@@ -9,7 +9,7 @@ from twinstep import rotations
 from twinstep.env.task import TermEnv
 from twinstep.env.terms.commands import recent_error, velocity_command
 from twinstep.env.terms.gait import GAIT, SIDESTEP_SPREAD, ZERO_COMMAND
-from twinstep.errors import unknown
+from twinstep.errors import require, unknown
 from twinstep.robot import Robot
 from twinstep.robot.legs import beats
 from twinstep.rotations import level_square
@@ -156,6 +156,34 @@ def joint_limits(env: TermEnv, margin: float = 0.05) -> Tensor:
 
 def _joint_ranges(robot: Robot) -> list[list[float]]:
     return [[*robot.joint_range(name), robot.model.joint(name).limited[0]] for name in robot.joints()]
+
+
+def saturation(env: TermEnv, share: float = 0.75) -> Tensor:
+    """How far servos ask for more than `share` of their motors' torque, in shares of it, summed.
+
+    What a servo asks for goes on growing beyond the limit, so this has a slope where the torque has none.
+    """
+    kp, kd, torque_limit, _ = env.controller.derived(_motor_figures).unbind(1)
+    motors = slice(len(kp))
+    offsets = env.held_targets()[:, motors] - env.state.joint_pos[:, motors]
+    asked = kp * offsets - kd * env.state.joint_vel[:, motors]
+    return (asked.abs() / torque_limit - share).clamp(0, 1).sum(1)
+
+
+def overspeed(env: TermEnv, share: float = 0.75) -> Tensor:
+    """How far motors turn faster than `share` of their rated speeds, in shares of them, summed."""
+    rated = env.controller.derived(_motor_figures)[:, 3]
+    return (env.state.joint_vel[:, : len(rated)].abs() / rated - share).clamp(0, 1).sum(1)
+
+
+def _motor_figures(robot: Robot) -> list[list[float]]:
+    require(
+        robot.motors, f"This reward needs motors, and {robot.name} has none. Add [motors] to its TOML file."
+    )
+    motors = robot.motors.items()
+    return [
+        [each.kp, each.kd, each.torque_limit, robot.rated_speed(name) or math.inf] for name, each in motors
+    ]
 
 
 def self_collision(env: TermEnv) -> Tensor:
