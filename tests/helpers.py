@@ -35,9 +35,13 @@ def roll_out(env, ticks):
     return [env.step(wiggle(env, tick)) for tick in range(ticks)]
 
 
-def walk_trial(policy):
-    command = [sys.executable, "-B", SHARED / "walk_trial.py", policy, "--json"]
+def shared_report(script, *arguments):
+    command = [sys.executable, "-B", SHARED / script, *arguments]
     return json.loads(subprocess.run(command, capture_output=True, text=True).stdout)
+
+
+def walk_trial(policy):
+    return shared_report("walk_trial.py", policy, "--json")
 
 
 def assert_identical(first, second):

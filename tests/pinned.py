@@ -53,12 +53,9 @@ def trajectory(name):
         changes |= {"rewards.planar_speed.weight": 2, "events.command.forward": (-1, 1)}
     if name.startswith("t1"):
         changes |= {"rewards.saturation.weight": 0, "rewards.overspeed.weight": 0}
+        changes |= {"rewards.steady_yaw_rate.weight": 2.2, "rewards.forward_speed.weight": 0}
     if name == "t1-walk":
         changes |= {"events.pushes.speed": (0.2, 0.8), "rewards.alive.weight": 2.5}
-        changes |= {"rewards.steady_yaw_rate.weight": 2.2, "rewards.steady_speed.weight": 8}
-        changes |= {"actions.centre.stride_seconds": 0.145}
-    if name == "t1-walk-rough":
-        changes |= {"actions.centre.stride_seconds": 0.14, "rewards.steady_speed.weight": 10}
     env = Env(override(task, changes), 3, sim="cpu", seed=5, threads=1)
     phases = torch.arange(3 * env.spaces.action_size).view(3, -1)
     rows = []

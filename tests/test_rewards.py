@@ -79,6 +79,7 @@ CASES = {
     "track_lin_vel": ({}, moving, math.exp(-(0.3**2 + 0.4**2) / 0.5**2)),
     "track_ang_vel": ({"tolerance": 0.25}, moving, math.exp(-4)),
     "steady_speed": ({}, moving, math.exp(-0.5 / 0.4)),
+    "forward_speed": ({}, moving, math.exp(-0.3 / 0.25)),
     "steady_yaw_rate": ({}, moving, math.exp(-0.2 / 0.4)),
     "action_rate": ({}, moving, 0.25),
     "jitter": ({}, moving, 0.05),

@@ -74,7 +74,7 @@ def test_the_pattern_lifts_a_foot_as_high_as_the_rhythm_asks(task, lift):
     np.testing.assert_allclose(places(task.robot, targets, task.robot.roles.feet)[..., 2], lifts, atol=0.008)
 
 
-@pytest.mark.parametrize(("speed", "flight"), [(0.5, 0.0), (2.5, 2 * 0.62 - 1)])
+@pytest.mark.parametrize(("speed", "flight"), [(0.5, 0.0), (2.5, 2 * 0.65 - 1)])
 def test_only_a_run_has_both_feet_in_the_air(speed, flight):
     _, lifts = pattern(load_task("g1-run"), [speed, 0.0, 0.0], 400)
     assert (lifts > 1e-6).all(1).mean() == pytest.approx(flight, abs=0.04)
@@ -137,7 +137,9 @@ def test_saturation_and_overspeed_begin_at_a_share_of_the_limits(task):
 
 
 def test_commands_get_faster_where_the_robot_keeps_up_and_slower_where_it_falls(task):
-    command = SpeedCurriculum((2.0, 2.5), standing=0.0, unused_axis=0.0, smoothing_seconds=1e6, growth=5.0)
+    command = SpeedCurriculum(
+        (2.0, 2.5), standing=0.0, unused_axis=0.0, smoothing_seconds=1e6, growth=5.0, flat_out=0.0
+    )
     env = Env(dataclasses.replace(task, events={"command": command}), 3)
     assert velocity_command(env)[:, 0].tolist() == pytest.approx([1.2] * 3)
     recent_error(env)[2, 0] = -1.0

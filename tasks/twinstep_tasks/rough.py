@@ -9,7 +9,7 @@ from twinstep.env.terms.terrain import TerrainCurriculum
 from twinstep.evaluation.evaluators import RoughEvaluator
 from twinstep.randomness import Range
 from twinstep.settings import override
-from twinstep_tasks.walk import QUICK_LEARNER, T1_LIMITS, T1_PAYLOAD, walk
+from twinstep_tasks.walk import T1_LEARNER, T1_LIMITS, T1_PAYLOAD, walk
 
 UPPER_BODY_SCALE = 0.08
 UPPER_BODY_WEIGHT = 3.0
@@ -88,12 +88,12 @@ def t1_walk_rough(robot: Robot | None = None) -> Task:
         "actions.smoothing": 0.4,
         "rewards.alive.weight": 5.0,
         "rewards.action_rate.weight": -0.9,
-        "rewards.steady_speed.weight": 12.0,
-        "actions.centre.stride_seconds": 0.18,
+        "rewards.steady_speed.weight": 10.0,
+        "rewards.steady_yaw_rate.weight": 4.0,
         "rewards.steady_speed.tolerance": 0.5,
     }
     task = override(task, changes)
-    small = QUICK_LEARNER | {"iterations": 24_000, "actor_hidden_dims": (128, 128), "critics": 1}
+    small = T1_LEARNER | {"iterations": 28_000, "actor_hidden_dims": (128, 128), "critics": 1}
     tuning = task.tuning | {
         "fastsac": task.tuning["fastsac"] | {"gamma": 0.98},
         "fastsac/small": task.tuning["fastsac/small"] | small,

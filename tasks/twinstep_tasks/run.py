@@ -6,7 +6,7 @@ from twinstep import Robot, Task, load_robot
 from twinstep.env.terms.commands import SpeedCurriculum
 from twinstep.evaluation.evaluators import WalkEvaluator
 from twinstep.settings import override
-from twinstep_tasks.stride import stride
+from twinstep_tasks.stride import LEARNER, stride
 
 
 def run(robot: Robot) -> Task:
@@ -15,8 +15,8 @@ def run(robot: Robot) -> Task:
     top_speed = round(2.7 * size**0.5, 1)
     changes = {
         "observations.rhythm.top_speed": 2.5 * size**0.5,
-        "observations.rhythm.period": (0.72 * size**0.5, 0.58 * size**0.5),
-        "observations.rhythm.air_share": (0.4, 0.62),
+        "observations.rhythm.period": (0.72 * size**0.5, 0.52 * size**0.5),
+        "observations.rhythm.air_share": (0.4, 0.65),
         "observations.rhythm.lift": (0.07 * size, 0.14 * size),
         "observations.rhythm.skew": 0.0,
         "observations.rhythm.recovery_seconds": 0.6,
@@ -24,16 +24,19 @@ def run(robot: Robot) -> Task:
         "actions.centre.elbow_bend": (0.0, 0.9),
         "actions.centre.reach": 1.25,
         "actions.centre.catch_seconds": 0.1,
+        "actions.centre.trail_seconds": 0.03,
+        "terminations.collapsed.share_of_height": 0.7,
         "actions.smoothing": 0.4,
         "rewards.planar_speed.tolerance": 0.9,
         "rewards.steady_speed.tolerance": 0.6,
+        "rewards.forward_speed.weight": 8.0,
         "rewards.forward_speed.tolerance": 0.5,
-        "rewards.foot_path.tolerance": 0.06 * size,
+        "rewards.foot_path.tolerance": 0.1 * size,
         "rewards.foot_path.weight": 4.0,
         "rewards.foot_placement.stride_seconds": 0.11,
         "rewards.foot_placement.weight": 1.0,
-        "rewards.late_contact.weight": -2.0,
-        "rewards.hard_landing.weight": -1.0,
+        "rewards.hard_landing.weight": -4.0,
+        "rewards.energy.at_top_speed": 1.0,
         "rewards.energy.weight": -0.003,
         "rewards.action_rate.weight": -0.5,
         "rewards.foot_tilt.weight": -1.0,
@@ -44,6 +47,7 @@ def run(robot: Robot) -> Task:
     return replace(
         task,
         events=task.events | {"command": command},
+        tuning=task.tuning | {"fastsac/small": LEARNER | {"iterations": 12_000}},
         exam=WalkEvaluator(max_speed_error=0.25, max_jitter=0.1),
     )
 

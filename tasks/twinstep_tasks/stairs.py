@@ -11,6 +11,9 @@ from twinstep.evaluation.skills import StairsEvaluator
 from twinstep.settings import override
 from twinstep_tasks.stride import LEARNER, stride
 
+# The pull on actions falls with the rate. Kept up, it leaves a calmer teacher, which is easier to imitate.
+TEACHER = {"iterations": 22_000, "entropy_fall": 0.0, "final_learning_rate": 3e-4, "action_cost": 0.025}
+
 
 def stairs(robot: Robot) -> Task:
     """Any humanoid, given with --robot, crosses stairs blind."""
@@ -24,11 +27,14 @@ def stairs(robot: Robot) -> Task:
         "actions.centre.crouch": (0.01 * size, 0.03 * size),
         "rewards.alive.weight": 6.0,
         "rewards.steady_speed.weight": 5.0,
-        "rewards.forward_speed.weight": 2.0,
+        "rewards.forward_speed.weight": 3.0,
         "rewards.steady_yaw_rate.weight": 2.5,
         "rewards.foot_placement.weight": 1.0,
         "rewards.foot_tilt.weight": -2.0,
+        "rewards.late_contact.weight": -0.5,
         "rewards.hard_landing.weight": -1.0,
+        "rewards.hard_landing.at_top_speed": 1.0,
+        "rewards.energy.at_top_speed": 1.0,
         "rewards.energy.weight": -0.004,
         "rewards.action_rate.weight": -0.5,
         "rewards.joint_limits.weight": -8.0,
@@ -38,7 +44,7 @@ def stairs(robot: Robot) -> Task:
     on_any_ground = {name: x for name, x in flat.rewards.items() if name not in ("foot_path", "height_error")}
     return replace(
         flat,
-        physics=replace(flat.physics, stairs=Stairs(rise=round(0.18 * size, 2))),
+        physics=replace(flat.physics, stairs=Stairs(rise=round(0.17 * size, 2))),
         privileged=flat.privileged | {"ground": terms.ground_near_feet},
         rewards=on_any_ground
         | {
@@ -56,10 +62,15 @@ def stairs(robot: Robot) -> Task:
             "friction": randomisers.Friction((0.5, 1.2)),
             "pushes": randomisers.Pushes(speed=(0.1, 0.4)),
             "stairs": terms.StairsCurriculum(),
+            "misjudgement": terms.Misjudgement(),
             "steering": terms.Steering(),
         },
         exam=StairsEvaluator(rise=round(0.12 * size, 2)),
-        tuning={"fastsac": {"gamma": 0.98}, "fastsac/small": LEARNER | {"iterations": 24_000}},
+        tuning={
+            "fastsac": {"gamma": 0.98},
+            "fastsac/small": LEARNER | TEACHER,
+            "distill/small": {"steps": 3_000_000},
+        },
     )
 
 

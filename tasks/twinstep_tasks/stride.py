@@ -11,7 +11,7 @@ from twinstep.robot.legs import arm_joints
 from twinstep_tasks.walk import ACTION_SCALE, QUICK_LEARNER, walk
 
 UPPER_BODY_SCALE = 0.06
-LEARNER = QUICK_LEARNER | {"iterations": 24_000, "entropy_per_action": -0.6}
+LEARNER = QUICK_LEARNER | {"iterations": 24_000, "entropy_per_action": -0.6, "entropy_fall": 0.6}
 
 
 def stride(robot: Robot) -> Task:
@@ -24,11 +24,12 @@ def stride(robot: Robot) -> Task:
     scale = {joint: ACTION_SCALE[robot.axis(joint)] for joint in robot.joints("leg")}
     rhythm = partial(
         terms.rhythm,
-        period=(round(0.84 * slowness, 2), round(0.7 * slowness, 2)),
-        lift=(0.065 * size, 0.07 * size),
+        period=(round(0.92 * slowness, 2), round(0.7 * slowness, 2)),
+        lift=(0.067 * size, 0.07 * size),
+        air_share=(0.42, 0.44),
         skew=0.45,
     )
-    shared = ("alive", "yaw_rate", "standing_lift", "standing_steps", "tilt", "rocking")
+    shared = ("yaw_rate", "standing_lift", "standing_steps", "tilt", "rocking")
     return Task(
         robot=robot.with_speed_limits(),
         physics=Physics(time_step=0.01),
@@ -52,20 +53,21 @@ def stride(robot: Robot) -> Task:
         privileged=plain.privileged | {"foot_contacts": privileged.foot_contacts},
         rewards={name: plain.rewards[name] for name in (*shared, "pose_error")}
         | {
+            "alive": Reward(5.0, rewards.alive),
             "planar_speed": Reward(3.5, partial(rewards.track_lin_vel, tolerance=0.6)),
-            "steady_speed": Reward(7.0, partial(rewards.steady_speed, tolerance=0.4), ramped=True),
-            "forward_speed": Reward(4.0, terms.forward_speed, ramped=True),
+            "steady_speed": Reward(8.0, partial(rewards.steady_speed, tolerance=0.4), ramped=True),
+            "forward_speed": Reward(5.0, rewards.forward_speed, ramped=True),
             "steady_yaw_rate": Reward(3.5, rewards.steady_yaw_rate, ramped=True),
-            "foot_path": Reward(5.5, partial(terms.foot_path, tolerance=0.035 * size)),
+            "foot_path": Reward(7.0, partial(terms.foot_path, tolerance=0.05 * size)),
             "foot_placement": Reward(2.0, partial(rewards.foot_placement, stride_seconds=0.19)),
             "foot_tilt": Reward(-8.0, rewards.foot_tilt, ramped=True),
-            "late_contact": Reward(-0.5, terms.late_contact),
-            "hard_landing": Reward(-25.0, terms.hard_landing, ramped=True),
-            "energy": Reward(round(-8.0 / weight, 4), rewards.energy, ramped=True),
+            "late_contact": Reward(-4.0, terms.late_contact),
+            "hard_landing": Reward(-32.0, terms.hard_landing, ramped=True),
+            "energy": Reward(round(-24.0 / weight, 4), terms.energy, ramped=True),
             "action_rate": Reward(-0.8, rewards.action_rate, ramped=True),
             "upper_body": Reward(-0.1, terms.upper_body_actions),
             "height_error": Reward(-20.0, rewards.height_error, ramped=True),
-            "close_feet": Reward(-50.0, partial(rewards.close_feet, gap=0.16 * size), ramped=True),
+            "close_feet": Reward(-70.0, partial(rewards.close_feet, gap=0.16 * size), ramped=True),
             "self_collision": Reward(-2.0, rewards.self_collision),
             "joint_limits": Reward(-30.0, partial(rewards.joint_limits, margin=0.12), ramped=True),
             "saturation": Reward(-3.0, rewards.saturation, ramped=True),

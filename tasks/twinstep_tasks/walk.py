@@ -18,7 +18,9 @@ POSE_WEIGHT = {"pitch": 0.05, "roll": 1.0, "yaw": 3.0}
 T1_PAYLOAD = (-1.0, 7.0)
 # Its motors are weak enough for a walk to reach their limits.
 T1_LIMITS = {
-    "saturation": Reward(-16.0, rewards.saturation, ramped=True),
+    "saturation": Reward(-22.0, partial(rewards.saturation, share=0.85), ramped=True),
+    # Otherwise it stays within them by going slowly.
+    "forward_speed": Reward(6.0, partial(rewards.forward_speed, tolerance=0.35), ramped=True),
     "overspeed": Reward(-10.0, rewards.overspeed, ramped=True),
 }
 # In the kernel a sample costs little beside an update, so these take more samples and cheaper updates.
@@ -37,6 +39,12 @@ QUICK_LEARNER = {
     "action_cost": 0.02,
     "n_step": 4,
     "averaging": 0.005,
+}
+T1_LEARNER = QUICK_LEARNER | {
+    "iterations": 16_000,
+    "gamma": 0.98,
+    "final_learning_rate": 1e-4,
+    "entropy_fall": 0.5,
 }
 
 
@@ -151,11 +159,7 @@ def t1_walk(robot: Robot | None = None) -> Task:
         "events.pushes.speed": (0.3, 0.9),
         "events.pushes.seconds": (1.5, 4.0),
         "rewards.alive.weight": 5.0,
-        # Otherwise it stays within its limits by going slowly.
-        "actions.centre.stride_seconds": 0.18,
-        "rewards.steady_speed.weight": 12.0,
-        "rewards.steady_yaw_rate.weight": 3.0,
+        "rewards.steady_yaw_rate.weight": 4.0,
     }
-    learner = QUICK_LEARNER | {"iterations": 16_000, "gamma": 0.98, "entropy_per_action": -0.5}
     task = override(task, changes)
-    return replace(task, rewards=task.rewards | T1_LIMITS, tuning={"fastsac/small": learner})
+    return replace(task, rewards=task.rewards | T1_LIMITS, tuning={"fastsac/small": T1_LEARNER})

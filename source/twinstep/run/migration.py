@@ -13,6 +13,7 @@ _TASK_ENDINGS = {
     ".actions.centre_smoothing": 0.0,
     ".physics.collisions": "feet",
     ".settle_seconds": 0.0,
+    ".rewards.forward_speed.weight": 0.0,
     ".rewards.standing_steps.weight": 0.0,
     ".rewards.saturation.weight": 0.0,
     ".rewards.overspeed.weight": 0.0,

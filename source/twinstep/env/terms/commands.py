@@ -79,10 +79,12 @@ class SpeedCurriculum(VelocityCommand):
     """Each world's forward commands have a ceiling, which rises while it keeps up and sinks when it falls."""
 
     first_ceiling: float = 1.2
-    growth: float = 0.25
+    growth: float = 0.5
     """M/s for each second within `tolerance` of a command near the ceiling."""
     tolerance: float = 0.4
     setback: float = 0.1
+    flat_out: float = 0.3
+    """The share of forward commands that are within `tolerance` of the ceiling, which takes most practice."""
 
     def reset(self, env: TermEnv, mask: Tensor) -> None:
         env.buffer("speed_gain").sub_(self.setback * (mask & env.terminated)).clamp_(min=0)
@@ -107,4 +109,7 @@ class SpeedCurriculum(VelocityCommand):
     def _draw(self, env: TermEnv, mask: Tensor) -> None:
         super()._draw(env, mask)
         forward = velocity_command(env)[:, 0]
-        forward.copy_(torch.minimum(forward, self._ceiling(env)))
+        ceiling = self._ceiling(env)
+        draws = env.random.uniform(env.num_envs, 2)
+        hurried = mask & (forward > 0) & (draws[:, 0] < self.flat_out)
+        forward.copy_(torch.where(hurried, ceiling - self.tolerance * draws[:, 1], forward.minimum(ceiling)))

@@ -43,6 +43,11 @@ def steady_speed(env: TermEnv, tolerance: float = 0.4) -> Tensor:
     return (level_square(recent_error(env)).sqrt() / -max(tolerance, 1e-6)).exp()
 
 
+def forward_speed(env: TermEnv, tolerance: float = 0.25) -> Tensor:
+    """Of the forward part alone, since sway flattens the slope of `steady_speed`."""
+    return (recent_error(env)[:, 0].abs() / -max(tolerance, 1e-6)).exp()
+
+
 def steady_yaw_rate(env: TermEnv, tolerance: float = 0.4) -> Tensor:
     return (recent_error(env)[:, 2].abs() / -max(tolerance, 1e-6)).exp()
 

@@ -116,14 +116,26 @@ class Steering(Event):
         torch.where(chosen, steered, command, out=command)
 
 
+@dataclass(frozen=True)
+class Misjudgement(Event):
+    """Shifts what `ground_near_feet` sees. So a teacher trips at times, and learns the recovery that its student needs."""
+
+    forward: Range = (-0.12, 0.02)
+
+    def reset(self, env: TermEnv, mask: Tensor) -> None:
+        shift = env.buffer("sight_shift")
+        torch.where(mask, env.random.uniform(env.num_envs, within=self.forward), shift, out=shift)
+
+
 def ground_near_feet(env: TermEnv) -> Signal:
     """Each ankle's height over the ground at its heel, its middle, its toe and just ahead.
 
     It reaches no further, since a blind student can only imitate what it might feel.
     """
     feet = env.state.foot_pos
-    ahead = rotations.heading(env.state.base_quat)[:, None, None] * env.constant(_ALONG_FOOT)[:, None]
-    ground = env.ground.height((feet[:, :, None, :2] + ahead).flatten(1, 2))
+    distances = env.constant(_ALONG_FOOT) + env.buffer("sight_shift")[:, None]
+    ahead = rotations.heading(env.state.base_quat)[:, None] * distances[..., None]
+    ground = env.ground.height((feet[:, :, None, :2] + ahead[:, None]).flatten(1, 2))
     heights = feet[..., 2:] - ground.unflatten(1, (2, -1))
     return Signal(heights.flatten(1), Mirror.swap(*[1] * len(_ALONG_FOOT)))
 

@@ -15,10 +15,8 @@ from torch import Tensor
 from twinstep import rotations
 from twinstep.env.controller import LAST_ACTION, Readings
 from twinstep.env.task import Signal, TermEnv
-from twinstep.env.terms import gait
-from twinstep.env.terms.commands import recent_error
+from twinstep.env.terms import gait, rewards
 from twinstep.env.terms.gait import GAIT, ODOMETRY, PACE
-from twinstep.env.terms.rewards import closeness
 from twinstep.errors import require
 from twinstep.robot import Robot
 from twinstep.robot.legs import arm_moves, offsets_to_move
@@ -89,6 +87,7 @@ def striding(
     readings: Readings,
     lead_seconds: float = 0.05,
     reach: float = 1.3,
+    trail_seconds: float = 0.015,
     catch_seconds: float = 0.17,
     crouch: Pair = (0.0, 0.0),
     arm_swing: float = 0.9,
@@ -98,6 +97,7 @@ def striding(
     """A centre for `Actions`, as `gait.stepping`. It leads the rhythm, since a damped servo lags its target.
 
     Servos also fall short of a moving target, so strides are `reach` times as long as the pace needs.
+    The feet trail the body by `trail_seconds` of the pace, which drives it on against its losses.
     A shoulder swings by `arm_swing` radians for each metre that the foot on the other side does.
     """
     controller = readings.controller
@@ -111,7 +111,7 @@ def striding(
     surplus = readings.latest(ODOMETRY)[:, :1] - pace[:, :1]
     sides = readings.constant([1.0, -1.0])
     level = [
-        feet.ahead * forward + (1 + feet.ahead) * (catch_seconds / 2) * surplus,
+        feet.ahead * forward + (1 + feet.ahead) * (catch_seconds / 2) * surplus - trail_seconds * pace[:, :1],
         feet.ahead * leftward + gait.SIDESTEP_SPREAD * sides * leftward.abs(),
         feet.ahead * yaw,
     ]
@@ -169,15 +169,10 @@ def _sole_corners(robot: Robot) -> NDArray[np.float64]:
 
 
 def foot_path(env: TermEnv, tolerance: float = 0.04) -> Tensor:
-    """The lowest point of each sole is as high as the rhythm has it."""
+    """The lowest point of each sole is as high as the rhythm has it. Unlike a bell curve, this minds a centimetre."""
     heights, _ = env.state.once(_soles)
     errors = heights.amin(2) - env.state.once(wanted_footfall).lift
-    return closeness(errors.square().sum(1), tolerance)
-
-
-def forward_speed(env: TermEnv, tolerance: float = 0.25) -> Tensor:
-    """As `steady_speed`, whose slope a slow gait's sway would flatten."""
-    return (recent_error(env)[:, 0].abs() / -max(tolerance, 1e-6)).exp()
+    return (errors.abs().sum(1) / -max(tolerance, 1e-6)).exp()
 
 
 def late_contact(env: TermEnv, margin: float = 0.1) -> Tensor:
@@ -187,11 +182,20 @@ def late_contact(env: TermEnv, margin: float = 0.1) -> Tensor:
     return (env.memory(GAIT)[:, 1] == 1) * (up & env.state.foot_contact).sum(1)
 
 
-def hard_landing(env: TermEnv, height: float = 0.02) -> Tensor:
+def _eased(env: TermEnv, at_top_speed: float) -> Tensor:
+    """The share of a cost that counts. At full weight, the cheapest way to avoid it would be to go too slowly."""
+    return 1 + (at_top_speed - 1) * env.memory(RHYTHM)[:, -1]
+
+
+def hard_landing(env: TermEnv, height: float = 0.02, at_top_speed: float = 0.2) -> Tensor:
     """The squared speed at which soles come down their last `height`: a smoother `landing_speed`."""
     heights, rates = env.state.once(_soles)
     nearness = (1 - heights / max(height, 1e-6)).clamp(0, 1)
-    return (nearness * rates.clamp(max=0).square()).amax(2).sum(1)
+    return _eased(env, at_top_speed) * (nearness * rates.clamp(max=0).square()).amax(2).sum(1)
+
+
+def energy(env: TermEnv, at_top_speed: float = 0.2) -> Tensor:
+    return _eased(env, at_top_speed) * rewards.energy(env)
 
 
 def upper_body_actions(env: TermEnv) -> Tensor:
