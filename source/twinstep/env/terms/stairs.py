@@ -118,7 +118,7 @@ class Steering(Event):
 
 @dataclass(frozen=True)
 class Misjudgement(Event):
-    """Shifts what `ground_near_feet` sees. So a teacher trips at times, and learns the recovery that its student needs."""
+    """Shifts what `ground_near_feet` sees, so that a teacher trips at times, and learns to recover."""
 
     forward: Range = (-0.12, 0.02)
 
