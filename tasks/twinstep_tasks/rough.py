@@ -89,13 +89,15 @@ def t1_walk_rough(robot: Robot | None = None) -> Task:
         "rewards.alive.weight": 5.0,
         "rewards.action_rate.weight": -0.9,
         "rewards.steady_speed.weight": 10.0,
-        "rewards.steady_yaw_rate.weight": 4.0,
+        "rewards.steady_yaw_rate.weight": 5.0,
+        "rewards.saturation.weight": -18.0,
+        "rewards.forward_speed.weight": 9.0,
         "rewards.steady_speed.tolerance": 0.5,
     }
-    task = override(task, changes)
-    small = T1_LEARNER | {"iterations": 28_000, "actor_hidden_dims": (128, 128), "critics": 1}
+    task = override(dataclasses.replace(task, rewards=task.rewards | T1_LIMITS), changes)
+    small = T1_LEARNER | {"iterations": 44_000, "actor_hidden_dims": (128, 128), "critics": 1}
     tuning = task.tuning | {
         "fastsac": task.tuning["fastsac"] | {"gamma": 0.98},
         "fastsac/small": task.tuning["fastsac/small"] | small,
     }
-    return dataclasses.replace(task, rewards=task.rewards | T1_LIMITS, tuning=tuning)
+    return dataclasses.replace(task, tuning=tuning)
