@@ -49,7 +49,6 @@ def get_up(robot: Robot, motion: Sequence[Motion]) -> Task:
             "posture": Reward(3.0, rising.posture),
             "haste": Reward(-0.5, rising.haste),
             "saturation": Reward(-2.0, rewards.saturation),
-            "joint_limits": Reward(-10.0, rewards.joint_limits),
             "self_collision": Reward(-0.5, rewards.self_collision),
             "departure": Reward(-0.05, rising.departure),
             "action_rate": Reward(-0.6, rewards.action_rate),
