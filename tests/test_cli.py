@@ -50,7 +50,7 @@ def test_doctor_finds_that_training_works(cli):
         ("trian", "Did you mean 'train'"),
         ("train", "Name a task"),
         ("train g1-wlak", "Did you mean 'g1-walk'"),
-        ("train g1-walk --algo sac", "Choose from: appo, fastsac, fasttd3, flashsac, ppo, rsl-ppo"),
+        ("train g1-walk --algo sac", "Choose from: appo, distill, fastsac, fasttd3, flashsac, ppo, rsl-ppo"),
         ("train g1-walk --sim wrap", "Did you mean 'warp'"),
         ("train g1-walk --device gpu", "Use cpu, cuda"),
         ("train g1-walk --device cuda:99", "no cuda:99 device"),

@@ -104,7 +104,7 @@ def test_only_coming_down_is_a_hard_landing(task, speed, cost):
     def falling(env, qpos, qvel):
         qvel[2] = speed
 
-    assert stride.hard_landing(moved(task, falling)).item() == pytest.approx(cost, abs=0.01)
+    assert stride.hard_landing(moved(task, falling), at_top_speed=1).item() == pytest.approx(cost, abs=0.01)
 
 
 def test_a_toe_that_slaps_down_is_a_hard_landing_though_its_ankle_is_still(task):
@@ -122,7 +122,7 @@ def test_a_foot_on_tiptoe_has_not_been_lifted(task):
 
     env = moved(task, on_tiptoe)
     assert env.state.foot_height.min() > 0.03
-    assert stride.foot_path(env) > 0.95
+    assert stride.foot_path(env, tolerance=0.04) > math.exp(-2 * 0.005 / 0.04)  # each sole within 5 mm
 
 
 def test_saturation_and_overspeed_begin_at_a_share_of_the_limits(task):
