@@ -365,6 +365,19 @@ def test_speed_limits(backend, g1_walk):
 
 
 @pytest.mark.slow
+@row("Stairs", backends.STAIRS)
+def test_a_robot_stands_on_a_step(backend, g1_walk):
+    scene = scene_of(g1_walk, stairs=twinstep.Stairs(steps=1, rise=0.1))
+    if not refuses(backend, backends.STAIRS, scene):
+        sim = simulate(backend, scene, ModelParams.nominal(scene, 1))
+        qpos = torch.from_numpy(scene.start_qpos).float()[None]
+        qpos[0, :3] += torch.tensor([scene.physics.stairs.centre, 0, 0.1])
+        sim.place(torch.tensor([True]), qpos, torch.zeros(1, scene.model.nv))
+        sim.step(near_default(scene, 1))
+        assert sim.qpos[0, 2].item() == pytest.approx(scene.robot.standing_height + 0.1, abs=0.02)
+
+
+@pytest.mark.slow
 @row("The shipped `g1-walk` passes `eval`")
 def test_the_shipped_g1_walks(backend, cli):
     result = json.loads(
