@@ -1,0 +1,1 @@
+"""A tabletop task as data: its JSON file, what it means, and the steps that follow from it."""
