@@ -27,7 +27,7 @@ RENAMED = {
 }
 """Earlier endings of settings' names, which flags and stored runs may still use."""
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
-_FIXED = ("robot", "kind", "motions", "exam", "algo", "tuning", "vision", "catalogue")
+_FIXED = ("robot", "kind", "motions", "exam", "algo", "tuning", "vision", "catalogue", "definition")
 
 
 def flatten(node: object, prefix: str = "") -> dict[str, Value]:

@@ -8,9 +8,8 @@ from torch import Tensor
 from twinstep import TermEnv, rotations
 from twinstep.env.planner import Move, Variant
 from twinstep.env.terms.tabletop import situation
+from twinstep.robot.gripper import OPEN, SHUT
 
-OPEN = 0.55
-SHUT = -0.15
 TRAVEL_HEIGHT = 0.06
 GRASP_HEIGHT = 0.017
 _HELD_INWARDS = 0.01  # the jaw sweeps an object this far from the grasp site, to the fixed finger
@@ -46,7 +45,9 @@ def lift(env: TermEnv, variant: Variant) -> Move:
 
 
 def carry(env: TermEnv, variant: Variant) -> Move:
-    pose = _over(env, variant, situation(env).goal, TRAVEL_HEIGHT, SHUT, outwards=_HELD_INWARDS)
+    pose = _over(
+        env, variant, situation(env).goal, TRAVEL_HEIGHT, SHUT, outwards=_inwards(env, _HELD_INWARDS)
+    )
     now = situation(env)
     return Move(pose, _miss(env, pose) < 0.015, now.held & (now.grasp[:, 2] > TRAVEL_HEIGHT - 0.02))
 
@@ -73,7 +74,7 @@ def lower_behind(env: TermEnv, variant: Variant) -> Move:
 def push(env: TermEnv, variant: Variant) -> Move:
     """It backs off to get behind the object again, whenever that slips aside."""
     now = situation(env)
-    tips = env.scene.arm.point(now.pose - env.constant([0, _SHUT_TIP_INWARDS, 0, 0, 0, 0]))
+    tips = env.scene.arm.point(now.pose - env.constant([0, _inwards(env, _SHUT_TIP_INWARDS), 0, 0, 0, 0]))
     aside = (now.goal - now.thing).cross(tips - now.thing, 1)[:, 2].abs() / now.remaining.clamp(min=1e-3)
     distance = (0.006 + 2 * aside).clamp(max=0.035)[:, None]
     behind = ((now.goal - now.thing) * (tips - now.thing))[:, :2].sum(1) < 0
@@ -86,11 +87,16 @@ def withdraw(env: TermEnv, variant: Variant) -> Move:
     return Move(_behind(env, variant, 0.04, TRAVEL_HEIGHT), now.released, now.remaining < 0.02)
 
 
+def _inwards(env: TermEnv, distance: float) -> float:
+    """Two moving fingers keep things in the middle."""
+    return distance * env.scene.arm.gripper.one_sided
+
+
 def _behind(env: TermEnv, variant: Variant, distance: Tensor | float, height: float) -> Tensor:
     """With the shut fingertips on the line from the goal through the object."""
     now = situation(env)
     point = now.thing - distance * (now.goal - now.thing) / now.remaining[:, None].clamp(min=1e-3)
-    return _over(env, variant, point, height, SHUT, outwards=_SHUT_TIP_INWARDS)
+    return _over(env, variant, point, height, SHUT, outwards=_inwards(env, _SHUT_TIP_INWARDS))
 
 
 def _over(
@@ -108,8 +114,9 @@ def _over(
         azimuth = azimuth + 0.004 * variant.sideways / reach
         reach = reach + 0.004 * variant.outwards
     heights = height + (0.003 * variant.depth if height <= GRASP_HEIGHT else 0.008 * variant.height)
-    # The wrist cannot point straight down far above the table.
-    pitch = math.pi / 2 - 5 * (situation(env).grasp[:, 2] - 0.035).clamp(min=0)
+    # An SO-101's wrist cannot point straight down far above the table.
+    tilt = 5 * math.isfinite(env.scene.arm.upright_below)
+    pitch = math.pi / 2 - tilt * (situation(env).grasp[:, 2] - 0.035).clamp(min=0)
     roll = _squared_roll(env, azimuth) * (2 * variant.roll.abs() - 1).clamp(0, 1)
     return torch.stack([azimuth, reach + outwards, heights, pitch, roll, torch.full_like(reach, jaw)], 1)
 

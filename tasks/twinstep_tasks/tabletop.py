@@ -15,6 +15,7 @@ from twinstep.env.terms import observations, screens, tabletop
 from twinstep.env.terms.arrangement import Catalogue, ObjectPlacement
 from twinstep.env.terms.tabletop import TaskProgress, nearness, situation
 from twinstep.evaluation.evaluators import TabletopEvaluator
+from twinstep.robot.arm_setup import at_table, table_time_step
 from twinstep.sim.props import Prop, Shape
 from twinstep_tasks import phrasings, skills
 
@@ -103,13 +104,15 @@ def _at_table(
     program: tuple[Skill, ...],
     seconds: float = 8.0,
 ) -> Task:
-    robot = robot or load_robot("so101")
+    robot = at_table(robot or load_robot("so101"))
     return Task(
         robot=robot,
         kind="vla",
         control_dt=0.1,
         episode_seconds=seconds,
-        physics=Physics(time_step=0.01, joint_friction=0.05, props=tuple(props), collisions="feet"),
+        physics=Physics(
+            time_step=table_time_step(robot), joint_friction=0.05, props=tuple(props), collisions="feet"
+        ),
         actions=Actions(dict.fromkeys(robot.motors, 0.2), bound=1.0, centre=tabletop.current_angles),
         observations={"joint_offsets": observations.joint_pos_rel},
         privileged={"true_state": tabletop.true_state},

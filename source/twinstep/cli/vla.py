@@ -22,8 +22,9 @@ KEY_VARIABLE = "TWINSTEP_API_KEY"
 class DemosFlags:
     """Record a task's planner as a LeRobotDataset. Settings of the task are flags too."""
 
-    task: Positional[str]  # Or several, with commas between.
+    task: Positional[str]  # A name or a file. Or several, with commas between.
     out: Path  # A new folder.
+    robot: str | None = None  # An arm's name, TOML file or MJCF model, in place of the task's own.
     episodes: int = 50
     image_size: int = 64
     scene: Path | None = None  # A folder of `twinstep twin scene`, whose table and objects to use.
@@ -44,7 +45,8 @@ class PretrainFlags(StageFlags):
     Settings under --task., --model. and --learner. are flags too.
     """
 
-    task: Positional[str | None] = None  # Or several, with commas between.
+    task: Positional[str | None] = None  # A name or a file. Or several, with commas between.
+    robot: str | None = None  # An arm's name, TOML file or MJCF model, in place of the task's own.
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,7 @@ class SftFlags(StageFlags):
     calibration: Path | None = None  # LeRobot's calibration file for the arm that was recorded.
     cameras: tuple[str, ...] = ()  # Pairs such as wrist=handeye: our name, then the data set's.
     task: str | None = None  # The task to judge it in. By default the one that was demonstrated.
-    robot: str | None = None  # so101 by default.
+    robot: str | None = None  # By default the one that was demonstrated, or else so101.
 
 
 @dataclass(frozen=True)
@@ -120,7 +122,10 @@ def _record(flags: DemosFlags, settings: dict[str, str]) -> None:
     def record() -> dict[str, Any]:
         from twinstep.vla import record_demonstrations
 
-        options = {name: getattr(flags, name) for name in ("episodes", "image_size", "scene", "twin", "seed")}
+        options = {
+            name: getattr(flags, name)
+            for name in ("robot", "episodes", "image_size", "scene", "twin", "seed")
+        }
         result = record_demonstrations(flags.task, flags.out, settings=settings, **options)
         return dataclasses.asdict(result) | {"folder": str(result.folder)}
 

@@ -58,7 +58,7 @@ class Planner:
         self._stage = (self._stage + onward).clamp(max=len(self._program) - 1)
         self._age *= ~onward
         wanted = poses[self._stage, self._worlds]
-        return _towards(env, wanted if detour is None else wanted + detour, self._variant)
+        return towards(env, wanted if detour is None else wanted + detour, self._variant)
 
 
 @dataclass(frozen=True)
@@ -73,10 +73,10 @@ class ScriptedExpert:
         wanted = first.pose
         for move in later:
             wanted = move.pose if move.ready is None else move.pose.where(move.ready[:, None], wanted)
-        return _towards(env, wanted, plain)
+        return towards(env, wanted, plain)
 
 
-def _towards(env: TermEnv, wanted: Tensor, variant: Variant) -> Tensor:
+def towards(env: TermEnv, wanted: Tensor, variant: Variant) -> Tensor:
     """The joint targets of one tick's stride."""
     arm = env.scene.arm
     angles = env.state.joint_pos

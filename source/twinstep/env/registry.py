@@ -1,24 +1,29 @@
-"""Finds a task by its registered name, or in a Python file."""
+"""Finds a task by its registered name, or in a Python or JSON file."""
 
 import importlib.util
 import inspect
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from twinstep import plugins
+from twinstep.env.goals.build import load_described, restore_described
 from twinstep.env.task import Event, Reward, Task
 from twinstep.errors import TwinstepError, require
 from twinstep.motion import Motion
 from twinstep.robot import Robot
+from twinstep.taskfile.files import is_task_file
 
 
 def is_file(name: str) -> bool:
-    return name.endswith(".py")
+    return name.endswith(".py") or is_task_file(name)
 
 
 def task_builder(name: str) -> Callable[..., Task]:
+    if is_task_file(name):
+        return partial(load_described, Path(name))
     builder: Callable[..., Task] = _from_file(Path(name)) if is_file(name) else plugins.load("task", name)
     require(callable(builder), f"The task {name!r} must be a function that returns a Task.")
     return builder
@@ -47,6 +52,20 @@ def load_task(name: str, robot: Robot | None = None, motion: Sequence[Motion] = 
     require(suits, f"The task {name!r} is for {task.robot.name} only. Give its function a `robot` argument.")
     require(task.motions or not motion, f"The task {name!r} does not track motions. Leave out --motion.")
     return task
+
+
+def definitions(tasks: Mapping[str, object]) -> dict[str, Any]:
+    """Of those that came from JSON files, by name, for `kept_task`."""
+    found = {Path(name).name: getattr(task, "definition", None) for name, task in tasks.items()}
+    return {name: definition for name, definition in found.items() if definition}
+
+
+def kept_task(name: str, kept: Mapping[str, Any], robot: Robot, motion: Sequence[Motion] = ()) -> Task:
+    """A run's or a policy's own task. One from a JSON file is built from the copy that it has kept."""
+    if name not in kept:
+        return load_task(name, robot, motion)
+    require(isinstance(kept[name], dict), f"The stored copy of {name} is damaged.")
+    return restore_described(kept[name], robot)
 
 
 def _check_terms(task: Task) -> None:

@@ -185,6 +185,8 @@ class Task:
     """Ends an episode as a success. Other terminations count as falls."""
     algo: str = "fastsac"
     """The learner of a run that names none."""
+    definition: dict[str, Any] | None = None
+    """Of a task from a JSON file: the data that builds it again. It travels with runs and policy files."""
 
     def __post_init__(self) -> None:
         require(self.control_dt > 0, "control_dt must be above 0.")

@@ -228,6 +228,13 @@ class TabletopEvaluator(Evaluator):
     idling_fails = True
 
     def cases(self, task: Task, meta: dict[str, Any]) -> dict[str, Task]:
+        if not any(isinstance(event, ObjectPlacement) for event in task.events.values()):
+            plain = self.splits in (TabletopEvaluator.splits, SPLITS[0]) and not self.name_another
+            require(
+                plain,
+                "This task has one table and one sentence. Leave out --exam.splits and --exam.name-another.",
+            )
+            return {SPLITS[0]: task}
         return {split: self.on_split(task, split) for split in self.splits.split(",")}
 
     def limits(self) -> dict[str, float]:

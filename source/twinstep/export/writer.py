@@ -30,6 +30,7 @@ from twinstep_deploy.contract import FORMAT, METADATA_KEY, Joint, checksums
 ROBOT_KEY = "twinstep.robot"
 MOTIONS_KEY = "twinstep.motions"
 SETTINGS_KEY = "twinstep.settings"
+TASKS_KEY = "twinstep.tasks"
 TOLERANCE = 1e-4
 _WORLDS = 5
 _TICKS = 120

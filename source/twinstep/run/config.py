@@ -8,7 +8,7 @@ import torch
 
 from twinstep import settings
 from twinstep.env.adapters.mixture import quotas
-from twinstep.env.registry import is_file, load_task
+from twinstep.env.registry import is_file, kept_task
 from twinstep.env.task import Task
 from twinstep.env.terms.residual import with_residual
 from twinstep.errors import require
@@ -74,6 +74,7 @@ class RunConfig:
     data: str | None = None  # the data set that is imitated
     data_cameras: tuple[str, ...] = ()  # its name for each of the policy's cameras
     teachers: dict[str, str] = field(default_factory=dict)  # of a vla run, by task
+    task_files: dict[str, Any] = field(default_factory=dict)  # copies of the JSON tasks, by name
     fingerprint: dict[str, Any] = field(default_factory=dict)  # see twinstep.run.fingerprint
     format: int = FORMAT
 
@@ -113,7 +114,7 @@ class RunConfig:
         if isinstance(given, Task):
             return {own[0]: self._as_stored(given, "task.")}
         sources = task_names(given, bool(self.model)) if given else own
-        registered = given or all(map(is_registered, own))
+        registered = given or all(is_registered(name) or name in self.task_files for name in own)
         require(registered, f"This run's task, {self.task}, is not registered. Name its file as the task.")
         same = len(sources) == len(own) and all(
             is_file(x) or x == y for x, y in zip(sources, own, strict=True)
@@ -121,7 +122,8 @@ class RunConfig:
         require(same, f"This run trains {self.task}, not {given}.")
         robot = robot_from_record(self.robot)
         motions = motions_from_record(self.motions)
-        tasks = {name: load_task(source, robot, motions) for name, source in zip(own, sources, strict=True)}
+        kept = {} if given else self.task_files
+        tasks = {name: kept_task(x, kept, robot, motions) for name, x in zip(own, sources, strict=True)}
         return {name: self._as_stored(task, task_prefix(name, len(own))) for name, task in tasks.items()}
 
     def rebuild_task(self, given: Source = None) -> Trainable:

@@ -9,10 +9,10 @@ from typing import Any, Protocol, TypeVar
 
 import twinstep_assets
 from twinstep import settings
-from twinstep.env.registry import load_task
+from twinstep.env.registry import kept_task
 from twinstep.env.task import Task
 from twinstep.errors import TwinstepError, require, unknown
-from twinstep.export.writer import MOTIONS_KEY, ROBOT_KEY, SETTINGS_KEY
+from twinstep.export.writer import MOTIONS_KEY, ROBOT_KEY, SETTINGS_KEY, TASKS_KEY
 from twinstep.files import write_whole
 from twinstep.motion.files import motions_from_record
 from twinstep.robot import Robot, load_robot
@@ -104,7 +104,8 @@ def policy_tasks(
     sees = policy.meta["kind"] == "vla"
     own = task_names(policy.meta["task"], sees)
     # A file may not name code to run.
-    registered = task is not None or all(map(is_registered, own))
+    kept = {} if task else _attached(policy, TASKS_KEY, dict) or {}
+    registered = task is not None or all(is_registered(name) or name in kept for name in own)
     require(
         registered,
         f"This policy's task, {policy.meta['task']}, is not registered. Name one, or its file, with --task.",
@@ -125,7 +126,7 @@ def policy_tasks(
         tasks = {}
         for source in task_names(task, sees) if task else own:
             name = Path(source).name
-            built = load_task(source, robot, motions)
+            built = kept_task(source, kept, robot, motions)
             values = stored if name in own else {}  # another task keeps its own
             prefix = task_prefix(name, len(own))
             if sees or twin:

@@ -20,17 +20,23 @@ _KINDS = {
     "box": mujoco.mjtGeom.mjGEOM_BOX,
     "cylinder": mujoco.mjtGeom.mjGEOM_CYLINDER,
     "sphere": mujoco.mjtGeom.mjGEOM_SPHERE,
+    "mesh": mujoco.mjtGeom.mjGEOM_MESH,
 }
+_SLIDE_FRICTION = 0.4  # newtons
 
 
 @dataclass(frozen=True)
 class Shape:
-    kind: Literal["box", "cylinder", "sphere"]
+    kind: Literal["box", "cylinder", "sphere", "mesh"]
     size: Vector
     """As MuJoCo has it: half-lengths, a radius and a half-height, or a radius."""
     position: Vector = (0.0, 0.0, 0.0)
     solid: bool = True
     colour: Vector = (0.5, 0.5, 0.5)
+    vertices: tuple[Vector, ...] = ()
+    """Of a mesh, whose convex hull is simulated. It needs no size."""
+    rolling_friction: float = 0.0
+    """In metres. Without any, a ball never stops."""
 
     def __post_init__(self) -> None:
         if self.kind not in _KINDS:
@@ -48,6 +54,17 @@ class Prop:
     """Without one it is furniture, which a reset can place but the arm cannot move."""
     scenery: ScannedScene | None = None
     """The scanned place in which it lies. A prop without shapes is one of that place's objects."""
+    turns: bool = False
+    """Whether furniture has a yaw too, after its x and y."""
+    sliding: tuple[Shape, ...] = ()
+    """A part of the furniture that the arm can draw out along −x, as a drawer. Its joint comes last."""
+    travel: float = 0.0
+    felt: bool = False
+    """Whether each finger's contact with it is sensed."""
+
+    @property
+    def moving_body(self) -> str:
+        return f"{self.name}/sliding" if self.sliding else self.name
 
 
 def furnish(
@@ -85,17 +102,42 @@ def add_prop(spec: mujoco.MjSpec, prop: Prop) -> list[mujoco.MjsGeom]:
     else:
         # Joints keep the place in every backend's state. Damping holds it there.
         for axis in ([1, 0, 0], [0, 1, 0]):
-            body.add_joint(type=mujoco.mjtJoint.mjJNT_SLIDE, axis=axis, damping=1e6)
+            body.add_joint(type=mujoco.mjtJoint.mjJNT_SLIDE, axis=axis, damping=1e6, limited=False)
+        if prop.turns:
+            body.add_joint(type=mujoco.mjtJoint.mjJNT_HINGE, axis=[0, 0, 1], damping=1e6, limited=False)
         body.explicitinertial = True
         body.mass = 1.0
         body.inertia = [0.01] * 3
         body.ipos = [0, 0, 0]
-    for shape in prop.shapes:
+    geoms = _add_shapes(spec, body, prop.shapes, prop.mass or 0)
+    if prop.sliding:
+        part = body.add_body(name=prop.moving_body)
+        slide = part.add_joint(type=mujoco.mjtJoint.mjJNT_SLIDE, axis=[-1, 0, 0], range=[0, prop.travel])
+        slide.damping[0] = 3.0
+        slide.frictionloss = _SLIDE_FRICTION
+        geoms += _add_shapes(spec, part, prop.sliding, 0.1)
+    return geoms
+
+
+def _add_shapes(
+    spec: mujoco.MjSpec, body: mujoco.MjsBody, shapes: Sequence[Shape], mass: float
+) -> list[mujoco.MjsGeom]:
+    for index, shape in enumerate(shapes):
         geom = body.add_geom(type=_KINDS[shape.kind], size=shape.size, pos=shape.position)
-        geom.mass = (prop.mass or 0) * shape.solid / max(1, sum(each.solid for each in prop.shapes))
+        geom.mass = mass * shape.solid / max(1, sum(each.solid for each in shapes))
         geom.rgba[:3] = shape.colour
         geom.contype = shape.solid
         geom.conaffinity = shape.solid
+        if shape.vertices:
+            geom.meshname = f"{body.name}/{index}"
+            mesh = spec.add_mesh(
+                name=geom.meshname, uservert=[x for vertex in shape.vertices for x in vertex]
+            )
+            mesh.scale = [1, 1, 1]  # whatever the robot's own meshes have by default
+        if shape.rolling_friction:
+            geom.condim = 6
+            geom.friction[2] = shape.rolling_friction
+            geom.priority = 2  # above the table's
     return list(body.geoms)
 
 

@@ -13,6 +13,7 @@ from twinstep.errors import TwinstepError, require, unknown
 from twinstep.robot import Robot
 from twinstep.robot.arm import Arm
 from twinstep.robot.description import scalar_joints
+from twinstep.robot.gripper import gripper_bodies
 from twinstep.sim import sensors
 from twinstep.sim.collisions import (
     COLLISIONS,
@@ -185,7 +186,7 @@ class Scene:
         """Where a prop is in the simulator's positions."""
         body = self.model.body(name)
         first = int(self.model.jnt_qposadr[body.jntadr[0]])
-        return slice(first, first + (7 if body.dofnum[0] == 6 else 2))
+        return slice(first, first + (7 if body.dofnum[0] == 6 else int(body.dofnum[0])))
 
     def body_index(self, name: str) -> int:
         """The body of `model` that is this one, or that it was welded into."""
@@ -293,12 +294,12 @@ class Scene:
             else:
                 spec.delete(floor)
         if not self.self_collides:
-            solid = (*robot.roles.feet, *robot.roles.fingers, *physics.fragile)
+            solid = (*robot.roles.feet, *gripper_bodies(robot), *physics.fragile)
             limit_collisions(spec, robot.roles.base, solid if physics.collisions == "feet" else None)
         if self.ground and not self._keeps_own_floor:
             ground = add_ground(spec, physics.terrain)
             if robot.roles.fingers:
-                furnish(spec, ground, robot.roles.fingers, physics.props)
+                furnish(spec, ground, gripper_bodies(robot), physics.props)
         if physics.stairs:
             require(robot.floats, f"{robot.name} has a fixed base, and cannot climb stairs.")
             add_stairs(spec, physics.stairs)
@@ -315,6 +316,9 @@ class Scene:
         for prop in self.physics.props:
             if prop.mass and self.physics.gauged:
                 sensors.add_depth(spec, prop.name)
+        for prop in self.physics.props:
+            for finger in roles.fingers if prop.felt else ():
+                sensors.add_grip(spec, finger, prop.moving_body)
         if self.self_collides:
             sensors.add_self_contact(spec, roles.base)
 

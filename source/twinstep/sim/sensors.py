@@ -8,6 +8,8 @@ FORCE = "twinstep/force/"
 """The net contact force on a body, in the world frame."""
 DEPTH = "twinstep/depth/"
 """The distance at a body's deepest contact, which is negative."""
+GRIP = "twinstep/grip/"
+"""How many contacts one finger has with one prop."""
 SELF_CONTACT = "twinstep/self_contact"
 """How many contacts the robot has with itself."""
 
@@ -23,6 +25,11 @@ _NET_FORCE = 3
 def add_touch(spec: mujoco.MjSpec, body: str, geom: str | None = None) -> None:
     other = {"reftype": mujoco.mjtObj.mjOBJ_GEOM, "refname": geom} if geom else {}
     _add(spec, TOUCH + body, _FIELD.mjCONDATA_FOUND, _FIRST, objtype=_BODY, objname=body, **other)
+
+
+def add_grip(spec: mujoco.MjSpec, finger: str, prop: str) -> None:
+    both = {"objtype": _BODY, "objname": finger, "reftype": _BODY, "refname": prop}
+    _add(spec, f"{GRIP}{prop}/{finger}", _FIELD.mjCONDATA_FOUND, _FIRST, **both)
 
 
 def add_force(spec: mujoco.MjSpec, body: str) -> None:

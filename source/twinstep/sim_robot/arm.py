@@ -36,7 +36,7 @@ class SimulatedArm:
         )
         assert task.vision
         self.instruction = task.vision.instructions[int(self.env.buffer("instruction"))]
-        self._joints = task.robot.joints()
+        self._joints = tuple(task.robot.motors)
         self._target = self.env.target.clone()
         self._view: tuple[tuple[str, ...], int] | None = None
         self._cameras: Cameras | None = None
@@ -60,7 +60,7 @@ class SimulatedArm:
         except (KeyError, TypeError, ValueError, OverflowError) as error:
             raise TwinstepError("A request has a target for every joint, or cameras and a size.") from error
         reply: Message = {
-            "angles": dict(zip(self._joints, self.env.state.joint_pos[0].tolist(), strict=True))
+            "angles": dict(zip(self._joints, self.env.state.joint_pos[0].tolist(), strict=False))
         }
         if view and view[0]:
             if view != self._view or self._cameras is None:

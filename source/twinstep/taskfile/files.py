@@ -35,12 +35,12 @@ def is_task_file(name: str) -> bool:
     return name.lower().endswith(SUFFIX)
 
 
-def read_task_file(path: str | Path) -> TaskFile:
+def read_task_file(path: str | Path, sensible: bool = True) -> TaskFile:
     """Its meshes and its robot's description are looked for beside it."""
     path = Path(path)
     require(path.is_file(), f"There is no task file {path}.")
     try:
-        return task_from_record(read_json(path, MAX_BYTES), path.parent)
+        return task_from_record(read_json(path, MAX_BYTES), path.parent, sensible)
     except TwinstepError as error:
         raise TwinstepError(f"{path}: {error}") from error
 
@@ -73,8 +73,11 @@ def task_to_record(task: TaskFile) -> dict[str, Any]:
     return record
 
 
-def task_from_record(record: object, folder: Path | None = None) -> TaskFile:
-    """Without a folder, it may name no file. Sizes and colours that are left out get their usual values."""
+def task_from_record(record: object, folder: Path | None = None, sensible: bool = True) -> TaskFile:
+    """Without a folder, it may name no file. Sizes and colours that are left out get their usual values.
+
+    A task that need not be `sensible` is only well formed, so that it can be repaired.
+    """
     require(isinstance(record, dict), "A task file is one JSON object, with format, objects and goals.")
     assert isinstance(record, dict)
     fields = _tidied(record)
@@ -97,7 +100,8 @@ def task_from_record(record: object, folder: Path | None = None) -> TaskFile:
     task = read_record(TaskFile, fields)
     for index in unsized:
         task = _with_room(task, task.objects[index].name)
-    require_sense(task)
+    if sensible:
+        require_sense(task)
     return task
 
 

@@ -24,7 +24,7 @@ class Step:
     """For a drawer that is opened only on the way: the later step that makes this one needless."""
 
     def __str__(self) -> str:
-        return f"{self.skill}, so that {state(self.goal)}"
+        return f"{self.skill} (until {state(self.goal)})"
 
 
 def steps_of(task: TaskFile, widest_grip: float) -> tuple[Step, ...]:

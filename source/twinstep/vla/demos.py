@@ -12,13 +12,15 @@ from twinstep.env.adapters.chunked import vision
 from twinstep.env.adapters.mixture import require_alike, share_out, stored_name
 from twinstep.env.environment import Env
 from twinstep.env.planner import Planner, Variant
-from twinstep.env.registry import load_task
+from twinstep.env.registry import definitions
 from twinstep.env.task import Task
 from twinstep.env.terms.arrangement import look
 from twinstep.errors import require
 from twinstep.evaluation.rollout import rollout, with_success_checks
+from twinstep.experts.search import with_demonstrator
 from twinstep.learn.acceleration import torch_threads
 from twinstep.randomness import Random, derive_seed
+from twinstep.robot import load_robot
 from twinstep.settings import override
 from twinstep.sim.cameras import Look, camera_names, make_cameras
 from twinstep.twin.config import TwinConfig
@@ -45,6 +47,7 @@ def record_demonstrations(
     task: str,
     out: str | Path,
     *,
+    robot: str | Path | None = None,
     episodes: int = 50,
     image_size: int = 64,
     seed: int = 0,
@@ -58,7 +61,8 @@ def record_demonstrations(
     counts = share_out(task, episodes, 1, "--episodes")
     result = Recorded(Path(out))
     around = TwinConfig().changed(scene, twin).around
-    tasks = {name: around(override(load_task(name), settings or {}, "task.")) for name in counts}
+    arm = load_robot(robot) if robot else None
+    tasks = {name: around(override(with_demonstrator(name, arm), settings or {}, "task.")) for name in counts}
     first = require_alike(tasks)
     seed = derive_seed(seed, "demonstrations")
     found = (
@@ -67,7 +71,9 @@ def record_demonstrations(
         for episode in demonstrations(built, counts[name], image_size, seed + index, result)
     )
     with torch_threads(1):
-        write_dataset(result.folder, found, first.robot, first.control_dt, stored_name(task))
+        write_dataset(
+            result.folder, found, first.robot, first.control_dt, stored_name(task), definitions(tasks)
+        )
     return result
 
 
@@ -76,6 +82,7 @@ def demonstrations(task: Task, count: int, size: int, seed: int, tally: Recorded
     names = camera_names(task.robot)
     random = Random(seed, env.device)
     cameras = make_cameras("cpu", env.scene, names, size, env.num_envs, env.device)
+    motors = [env.scene.joint_columns(name)[0].start for name in task.robot.motors]
     count += tally.episodes
     while tally.episodes < count:
         env.reset(torch.ones(env.num_envs, dtype=torch.bool))
@@ -91,9 +98,7 @@ def demonstrations(task: Task, count: int, size: int, seed: int, tally: Recorded
             tally.episodes = tally.episodes + 1
             tally.frames = tally.frames + len(states)
             sentence = vision(task).instructions[sentences[world]]
-            yield Episode(
-                states[:, env.scene.angles].numpy(), targets.numpy(), images, (sentence,) * len(states)
-            )
+            yield Episode(states[:, motors].numpy(), targets.numpy(), images, (sentence,) * len(states))
 
 
 def _solve(env: Env, random: Random, tally: Recorded) -> dict[int, tuple[Tensor, Tensor]]:

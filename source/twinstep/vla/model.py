@@ -65,14 +65,14 @@ class FlowPolicy(nn.Module):
         self.codec = ActionTransform(robot, settings.action_space, control_dt)
         joints = len(robot.motors)
         cameras = len(chunking.cameras)
-        self.chunk_shape = (chunking.length, joints)
-        self.action_size = chunking.length * joints
+        self.chunk_shape = (chunking.length, self.codec.size)
+        self.action_size = chunking.length * self.codec.size
         self.backbone: Backbone = (
             SmallBackbone(settings.encoder, cameras, settings.image_size, settings.features, joints)
             if settings.backbone == "small"
             else smolvlm.SmolVlmBackbone(settings.encoder, cameras, settings.image_size)
         )
-        self.context_size = self.backbone.size + joints
+        self.context_size = self.backbone.size + self.codec.size
         self.register_buffer("context_centre", torch.zeros(self.context_size))
         self.register_buffer("context_spread", torch.ones(self.context_size))
         self.register_buffer("frequencies", math.pi * torch.tensor(_FREQUENCIES), persistent=False)
@@ -103,6 +103,7 @@ class FlowPolicy(nn.Module):
         return self.codec.decode(action.unflatten(1, self.chunk_shape), joint_pos, quicker)
 
     def forward(self, images: Tensor, joint_pos: Tensor, instruction: Tensor, noise: Tensor) -> Tensor:
-        """With the deterministic sampler."""
+        """With the deterministic sampler. The noise has a column a joint, which may be more than it needs."""
+        noise = noise[..., : self.codec.size]
         field = self.field(self.context(self.perceive(images, joint_pos, instruction)))
         return self.targets(flow.euler(field, noise.flatten(1), self.settings.denoising_steps), joint_pos)

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from twinstep.errors import TwinstepError, require
 from twinstep.export.graph import to_onnx
-from twinstep.export.writer import ROBOT_KEY, SETTINGS_KEY, describe_robot, sealed
+from twinstep.export.writer import ROBOT_KEY, SETTINGS_KEY, TASKS_KEY, describe_robot, sealed
 from twinstep.files import replacing
 from twinstep.learn.base import seeded_initialisation
 from twinstep.records import read_record
@@ -74,7 +74,7 @@ class TorchPolicy:
         self.path = path
         self.chunking = model_of(config)[1]
         self.robot = robot_from_record(config.robot)
-        self.attachments = {ROBOT_KEY: json.dumps(config.robot)}
+        self.attachments = {ROBOT_KEY: json.dumps(config.robot), TASKS_KEY: json.dumps(config.task_files)}
         stage = config.algo.removeprefix("vla-")
         stage = "rl" if stage in ("ppo", "grpo") else stage
         training = {
@@ -158,6 +158,7 @@ def write_policy(policy: TorchPolicy, path: Path) -> None:
     # What the graph does not show, so that the file can be trained on.
     unseen = {"settings": dataclasses.asdict(network.settings), "pace": network.codec.pace.tolist()}
     attached = {SETTINGS_KEY: within(policy.config.settings, "task."), MODEL_KEY: unseen}
+    attached[TASKS_KEY] = policy.config.task_files
     with replacing(path) as temporary:
         temporary.write_bytes(sealed(model, policy.meta, policy.robot, attached=attached))
         difference = largest_difference(ChunkPolicyFile(temporary), policy)

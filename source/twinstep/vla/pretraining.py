@@ -92,7 +92,8 @@ class Pretraining(FlowLearner):
         self._frames.add(*(part.to(self.device) for part in row))
         detour = env.buffer("detour", len(_DETOUR))
         random = env.random
-        fresh = random.normal(*detour.shape) * env.constant(_DETOUR) * random.uniform(env.num_envs, 1) ** 3
+        largest = env.constant([_DETOUR[0] * env.scene.arm.arc, *_DETOUR[1:]])
+        fresh = random.normal(*detour.shape) * largest * random.uniform(env.num_envs, 1) ** 3
         detour.copy_(fresh.where(random.uniform(env.num_envs, 1) < 0.4, detour))
         for _ in range(_TICKS_BETWEEN_FRAMES):
             env.step_targets(self._planners[index].targets(detour))

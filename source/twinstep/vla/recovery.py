@@ -7,7 +7,7 @@ import onnx
 import torch
 
 from twinstep.errors import TwinstepError, require
-from twinstep.export.writer import SETTINGS_KEY
+from twinstep.export.writer import SETTINGS_KEY, TASKS_KEY
 from twinstep.records import read_record
 from twinstep.robot.files import robot_to_record
 from twinstep.run.config import RunConfig
@@ -56,6 +56,7 @@ def _recover(file: ChunkPolicyFile) -> tuple[RunConfig, FlowPolicy]:
         steps=1,
         minutes=None,
         settings=json.loads(file.attachments.get(SETTINGS_KEY, "{}")),
+        task_files=json.loads(file.attachments.get(TASKS_KEY, "{}")),
         robot=robot_to_record(policy_robot(file)),
         control_dt=file.control_dt,
         model=policies.model_record(

@@ -10,11 +10,12 @@ import numpy as np
 from twinstep.env.adapters.chunked import vision
 from twinstep.env.adapters.mixture import quotas, require_alike, stored_name
 from twinstep.env.environment import Env
-from twinstep.env.registry import load_task
+from twinstep.env.registry import definitions, kept_task, load_task
 from twinstep.env.task import Task
 from twinstep.errors import require, unknown
 from twinstep.learn import distributed
 from twinstep.robot import Robot, load_robot
+from twinstep.robot.arm_setup import at_table
 from twinstep.robot.files import robot_from_record, robot_to_record
 from twinstep.run.config import UNREGISTERED, RunConfig, is_registered, task_prefix
 from twinstep.run.launch import TrainResult, launch
@@ -23,9 +24,10 @@ from twinstep.run.planning import Changes, new_config, require_groups
 from twinstep.settings import flatten, override, restore, within
 from twinstep.sim.cameras import camera_names
 from twinstep.sim.scanned_scene import read_record
+from twinstep.taskfile.files import is_task_file
 from twinstep.twin.config import TwinConfig
 from twinstep.vla import imitation
-from twinstep.vla.dataset.reader import Dataset
+from twinstep.vla.dataset.reader import Dataset, recorded_robot
 from twinstep.vla.groups.distillation import DistillSettings
 from twinstep.vla.groups.grpo import GrpoSettings
 from twinstep.vla.groups.teachers import assign_teachers
@@ -48,23 +50,26 @@ OPTIONS = (
 
 
 @distributed.joined()
-def pretrain(task: str, *, settings: Changes | None = None, **options: Any) -> TrainResult:
+def pretrain(
+    task: str, *, robot: str | Path | None = None, settings: Changes | None = None, **options: Any
+) -> TrainResult:
     """Train the small backbone on a task's simulated labels. Give the run to `imitate` as its start."""
     changes = require_groups(settings, "task.", "learner.", "model.")
-    tasks = {Path(name).name: _changed(load_task(name), changes, "task.") for name in quotas(task)}
+    given = load_robot(robot) if robot else None
+    tasks = {Path(name).name: _changed(load_task(name, given), changes, "task.") for name in quotas(task)}
     built = require_alike(tasks)
     sizes = {vision(each).labels(Env(each, 1, sim="cpu", threads=1)).shape[1] for each in tasks.values()}
     require(len(sizes) == 1, "Tasks that are pretrained together must have equally many labels.")
     labels = sizes.pop() + (len(tasks) if len(tasks) > 1 else 0)
     model = _model(ModelSettings(features=labels), changes)
     require(model.features == labels, "In pretraining, the task's labels decide model.features.")
-    robot = built.robot
-    units = make_units("rad", {name: robot.joint_range(name) for name in robot.motors})
-    pose = tuple(robot.default_pose.values())
-    chunking = Chunking(camera_names(robot), model.image_size, 1, model.encoder, pose, units)
+    arm = built.robot
+    units = make_units("rad", {name: arm.joint_range(name) for name in arm.motors})
+    pose = tuple(motor.default for motor in arm.motors.values())
+    chunking = Chunking(camera_names(arm), model.image_size, 1, model.encoder, pose, units)
     values = _flattened(tasks, _changed(PretrainSettings(), changes, "learner."))
     fields = {"model": model_record(model, chunking), "control_dt": built.control_dt, "settings": values}
-    return _launch("pretrain", task, task, robot, None, {}, options, **fields)
+    return _launch("pretrain", task, task, arm, None, {}, options, task_files=definitions(tasks), **fields)
 
 
 @distributed.joined()
@@ -74,7 +79,7 @@ def imitate(
     start: str | Path | None = None,
     backbone: str | None = None,
     task: str | None = None,
-    robot: str | Path = "so101",
+    robot: str | Path | None = None,
     units: str | None = None,
     calibration: str | Path | None = None,
     cameras: Mapping[str, str] | None = None,
@@ -87,7 +92,7 @@ def imitate(
     """
     changes = require_groups(settings, "learner.", "model.")
     require(not (start and backbone), "--start decides the backbone. Leave --backbone out.")
-    arm = load_robot(robot)
+    arm = at_table(load_robot(robot)) if robot else recorded_robot(Path(data)) or load_robot("so101")
     parent, network = load_start(start) if start else (None, None)
     model = _model(network.settings if network else ModelSettings.usual(backbone or "small"), changes)
     dataset = Dataset(
@@ -95,6 +100,8 @@ def imitate(
     )
     inherited = {}
     if parent and network:
+        same = list(parent.robot["motors"]) == list(arm.motors)
+        require(same, f"{start} is for {parent.robot['name']}, and the data set for {arm.name}.")
         for name in ("backbone", "encoder", "image_size", "features"):
             require(getattr(model, name) == getattr(network.settings, name), f"--start decides model.{name}.")
         dataset.choose_cameras(model_of(parent)[1].cameras)
@@ -115,6 +122,8 @@ def imitate(
         "settings": _flattened({}, learner),
     }
     fields |= {"data": str(Path(data).resolve()), "data_cameras": tuple(dataset.cameras.values())}
+    files = {name: load_task(name, arm) for name in quotas(task) if is_task_file(name)} if task else {}
+    fields["task_files"] = definitions(files) if task else dataset.task_files
     return _launch(
         "sft", task or dataset.task or UNREGISTERED, task, arm, parent, inherited, options, **fields
     )
@@ -161,7 +170,7 @@ def _continue(
     )
     own = quotas(parent.task)
     require(
-        task or all(map(is_registered, own)),
+        task or all(is_registered(name) or name in parent.task_files for name in own),
         "This run has no registered task. Name one, or its file, with --task.",
     )
     robot = robot_from_record(parent.robot)
@@ -169,15 +178,14 @@ def _continue(
     for source in quotas(task or parent.task):
         name = Path(source).name
         inherited = parent.settings if name in own else {}  # another task keeps its own
-        tasks[name] = _changed(
-            restore(load_task(source, robot), inherited, task_prefix(name, len(own))), changes, "task."
-        )
+        built = kept_task(source, {} if task else parent.task_files, robot)
+        tasks[name] = _changed(restore(built, inherited, task_prefix(name, len(own))), changes, "task.")
     require_alike(tasks)
     if algo in RL_SETTINGS and network.settings.backbone == "smolvlm":
         usual = dataclasses.replace(
             usual, learning_rate=5e-6
         )  # with a thousand inputs, a usual step wrecks it
-    fields |= {"model": parent.model, "control_dt": parent.control_dt}
+    fields |= {"model": parent.model, "control_dt": parent.control_dt, "task_files": definitions(tasks)}
     fields["settings"] = _flattened(tasks, _changed(usual, changes, "learner."))
     return _launch(algo, task or parent.task, task, robot, parent, network.state_dict(), options, **fields)
 

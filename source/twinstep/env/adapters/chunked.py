@@ -37,7 +37,8 @@ class Worlds:
 
     @property
     def joint_pos(self) -> Tensor:
-        return self.env.sensors["joint_pos"]
+        """Of the motors. A coupled finger says nothing more."""
+        return self.env.sensors["joint_pos"][:, : len(self.env.task.robot.motors)]
 
     def instructions(self, rows: Tensor | slice = ALL) -> list[str]:
         indices = self.env.buffer("instruction")[rows].long().tolist()

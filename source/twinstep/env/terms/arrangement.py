@@ -12,23 +12,12 @@ from twinstep import rotations
 from twinstep.env.task import Event, TermEnv
 from twinstep.errors import require, unknown
 from twinstep.randomness import Draws, Range
-from twinstep.robot.arm import Arm
+from twinstep.robot.arm import USUAL_REACH, Arm
 from twinstep.sim.cameras import Look
 from twinstep.sim.props import Prop, Vector
+from twinstep.taskfile.schema import COLOURS
 
 SPLITS = ("seen", "paraphrases", "objects", "tables")
-COLOURS: dict[str, Vector] = {
-    "red": (0.9, 0.1, 0.1),
-    "green": (0.1, 0.75, 0.15),
-    "blue": (0.1, 0.25, 0.95),
-    "yellow": (0.95, 0.9, 0.1),
-    "orange": (1.0, 0.5, 0.05),
-    "purple": (0.55, 0.1, 0.8),
-    "pink": (1.0, 0.5, 0.75),
-    "turquoise": (0.1, 0.85, 0.85),
-    "white": (0.97, 0.97, 0.97),
-    "black": (0.06, 0.06, 0.06),
-}
 
 
 @dataclass(frozen=True)
@@ -77,7 +66,7 @@ class ObjectPlacement(Event):
     split: str = "seen"
     object_reach: Range = (0.16, 0.23)
     lane_width: float = 0.27
-    """In radians about the arm's base, as is the next."""
+    """In radians about an SO-101's base, as is the next. A larger arm has the same table further out."""
     goal_azimuth: Range = (0.86, 1.0)
     goal_reach: Range = (0.18, 0.22)
     start_noise: float = 0.05
@@ -106,9 +95,7 @@ class ObjectPlacement(Event):
         worlds = env.num_envs
         random = env.random
         loose, furniture = _sorted_props(env)
-        env.start.qpos[:, env.scene.angles] += random.around_zero(
-            worlds, len(env.scene.joints), reach=self.start_noise
-        )
+        unsettle_arm(env, self.start_noise)
         self._place(env, loose, furniture)
         target = (random.integers(worlds, len(loose)) + self.name_another) % len(loose)
         goal = random.integers(worlds, max(1, len(furniture)))
@@ -117,9 +104,7 @@ class ObjectPlacement(Event):
         named = objects.gather(1, target[:, None])[:, 0] * max(1, len(furniture)) + goal
         sentence = named * len(catalogue.phrasings + catalogue.unseen_phrasings) + phrasing
         drawn = {"target_prop": target, "goal_prop": goal, "instruction": sentence}
-        for name, value in (drawn | self._draw_look(env, objects)._asdict()).items():
-            buffer = env.buffer(name, *value.shape[1:])
-            buffer.copy_(value.where(mask.view(-1, *[1] * (value.dim() - 1)), buffer))
+        store(env, mask, drawn | self._draw_look(env, objects)._asdict())
 
     def _draw(self, env: TermEnv, seen: tuple[object, ...], unseen: tuple[object, ...], split: str) -> Tensor:
         """An index into both lists together. Every split takes as much from the random stream."""
@@ -127,18 +112,22 @@ class ObjectPlacement(Event):
         return first + (env.random.uniform(env.num_envs) * count).long()
 
     def draw_layout(self, random: Draws, arm: Arm, worlds: int, loose: int, furniture: int) -> Layout:
+        further = arm.reach - USUAL_REACH
         poses = []
         places = [torch.zeros(worlds, 0, 2, device=random.device)]
         for lane in (random.uniform(worlds, loose).argsort(1) - (loose - 1) / 2).T:
             azimuth = self.lane_width * (lane + random.around_zero(worlds, reach=0.12))
             reach = random.uniform(worlds, within=self.object_reach)
-            position = arm.point(torch.stack([azimuth, reach, torch.zeros_like(reach)], 1))
+            position = arm.point(
+                torch.stack([azimuth * arm.arc, reach + further, torch.zeros_like(reach)], 1)
+            )
             turn = rotations.from_yaw(random.around_zero(worlds, reach=torch.pi))
             poses.append(torch.cat([position, turn], 1))
         side = random.around_zero(worlds).sign()
         for index in range(furniture):
             azimuth = side * (-1) ** index * random.uniform(worlds, within=self.goal_azimuth)
-            place = torch.stack([azimuth, random.uniform(worlds, within=self.goal_reach), side], 1)
+            reach = random.uniform(worlds, within=self.goal_reach)
+            place = torch.stack([azimuth * arm.arc, reach + further, side], 1)
             places.append(arm.point(place)[:, None, :2])
         return Layout(torch.stack(poses, 1), torch.cat(places, 1))
 
@@ -186,7 +175,6 @@ class ObjectPlacement(Event):
     def _draw_look(self, env: TermEnv, objects: Tensor) -> Look:
         catalogue = self.catalogue
         worlds = env.num_envs
-        random = env.random
 
         def palette(colours: list[Vector]) -> Tensor:
             return env.constant([part for colour in colours for part in colour]).view(-1, 3)
@@ -197,9 +185,28 @@ class ObjectPlacement(Event):
             palette(self._object_colours())[objects],
             palette([COLOURS[_known(name.split()[0])] for name in catalogue.goals]).expand(worlds, -1, -1),
         ]
-        light = env.constant([-0.15, 0.1, -0.5]) + 0.5 * random.around_zero(worlds, 3, reach=self.light_noise)
-        shift = random.around_zero(worlds, 6, reach=self.camera_noise) * env.constant([1, 1, 1, 2, 2, 2])
-        return Look(torch.cat(colours, 1), light, shift)
+        return lit(env, torch.cat(colours, 1), self.light_noise, self.camera_noise)
+
+
+def unsettle_arm(env: TermEnv, noise: float) -> None:
+    joints = env.scene.joints
+    draws = env.random.around_zero(env.num_envs, len(joints), reach=noise)
+    env.start.qpos[:, env.scene.angles] += draws * env.constant(env.scene.arm.unrest(joints))
+
+
+def store(env: TermEnv, mask: Tensor, drawn: dict[str, Tensor]) -> None:
+    """Into the buffers of these names, in the masked worlds."""
+    for name, value in drawn.items():
+        buffer = env.buffer(name, *value.shape[1:])
+        buffer.copy_(value.where(mask.view(-1, *[1] * (value.dim() - 1)), buffer))
+
+
+def lit(env: TermEnv, colours: Tensor, light_noise: float, camera_noise: float) -> Look:
+    light = env.constant([-0.15, 0.1, -0.5]) + 0.5 * env.random.around_zero(
+        env.num_envs, 3, reach=light_noise
+    )
+    shift = env.random.around_zero(env.num_envs, 6, reach=camera_noise) * env.constant([1, 1, 1, 2, 2, 2])
+    return Look(colours, light, shift)
 
 
 def _known(colour: str) -> str:

@@ -51,6 +51,9 @@ def situation(env: TermEnv) -> ManipulationState:
 
 
 def _situation(env: TermEnv) -> ManipulationState:
+    for event in env.task.events.values():
+        if isinstance(event, TaskProgress) and event.focus:
+            return event.focus(env)
     scene = env.scene
     sim = env.sim
     worlds = env.num_envs
@@ -71,7 +74,7 @@ def _situation(env: TermEnv) -> ManipulationState:
 
 
 def current_angles(readings: Readings) -> Tensor:
-    return readings["joint_pos"]
+    return readings["joint_pos"][:, : len(readings.controller.task.robot.motors)]
 
 
 def offsets(env: TermEnv) -> Tensor:
@@ -109,6 +112,8 @@ class TaskProgress(Event):
     done: Measure
     lasting_seconds: float = 0.3
     """How long `done` must hold without a break."""
+    focus: Callable[[TermEnv], ManipulationState] | None = None
+    """For a task of several steps: the object and the goal of the one at hand."""
 
     def reset(self, env: TermEnv, mask: Tensor) -> None:
         env.buffer("done_ticks").masked_fill_(mask, 0)

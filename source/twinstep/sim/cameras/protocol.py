@@ -3,6 +3,7 @@
 from typing import NamedTuple, Protocol
 
 import mujoco
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -78,7 +79,9 @@ def model_fields(model: mujoco.MjModel, look: Look) -> dict[str, Tensor]:
     colours = tiled("geom_rgba")
     position = tiled("cam_pos")
     quat = tiled("cam_quat")
-    moving = model.body_jntnum.nonzero()[0]
+    # Of a drawer, it is the part that slides that takes the colour.
+    jointed = model.body_jntnum.nonzero()[0]
+    moving = jointed[~np.isin(jointed, model.body_parentid[jointed])]
     props = moving[len(moving) - look.colours.shape[1] + 1 :]
     for index, body in enumerate([0, *props]):
         plain = (model.geom_bodyid == body) & (model.geom_matid < 0)  # a scanned surface keeps its picture

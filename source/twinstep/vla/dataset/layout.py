@@ -14,6 +14,8 @@ VIDEO_PATH = "videos/{video_key}/chunk-{chunk_index:03d}/file-{file_index:03d}.m
 OWN_NOTES = "meta/twinstep.json"
 OWN_FORMAT = 1
 """What LeRobot has no place for: the units, the task, and degrees to add to each joint."""
+OWN_SETUP = "meta/twinstep_setup.json"
+"""Of simulated demonstrations: the robot, and copies of the tasks that came from JSON files."""
 
 
 class Episode(NamedTuple):

@@ -13,6 +13,7 @@ from pyarrow import parquet
 from twinstep.errors import TwinstepError, require, unknown
 from twinstep.notes import Notes, listed
 from twinstep.robot import Robot
+from twinstep.robot.files import robot_from_record
 from twinstep.vla.dataset import layout
 from twinstep.vla.dataset.angles import Angles, Values
 from twinstep.vla.dataset.index import Index, opened_json, reading
@@ -56,6 +57,7 @@ class Dataset:
             raise unknown("camera in the data set:", name, self._keys)
         noted = self._read_own_notes()
         self.task: str | None = noted["task"]
+        self.task_files: dict[str, Any] = _setup(self.folder).get("tasks", {})
         self._files: dict[int, Path] = {}
         extremes = self._survey()
         self._angles.settle(
@@ -190,3 +192,17 @@ class Dataset:
             return {name: notes.get(name) and str(notes[name]) for name in ("units", "task")} | {
                 "offsets": offsets
             }
+
+
+def recorded_robot(folder: Path) -> Robot | None:
+    """The one that twinstep simulated for this data set."""
+    record = _setup(folder).get("robot")
+    return robot_from_record(record) if record else None
+
+
+def _setup(folder: Path) -> dict[str, Any]:
+    if not (folder / layout.OWN_SETUP).exists():
+        return {}
+    with opened_json(folder / layout.OWN_SETUP) as setup:
+        require(setup["format"] == layout.OWN_FORMAT, f"{folder} is from a later twinstep. Upgrade.")
+        return {"robot": dict(setup["robot"]), "tasks": dict(setup["tasks"])}

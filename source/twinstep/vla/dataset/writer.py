@@ -16,6 +16,7 @@ from pyarrow import parquet
 from twinstep.errors import require
 from twinstep.files import PARTIAL, WriteError
 from twinstep.robot import Robot
+from twinstep.robot.files import robot_to_record
 from twinstep.vla.dataset import layout
 from twinstep.vla.dataset.layout import ACTION, CAMERA, STATE, Episode
 from twinstep.vla.dataset.video import VideoWriter
@@ -28,7 +29,12 @@ Table = dict[str, np.ndarray]
 
 
 def write_dataset(
-    folder: Path, episodes: Iterable[Episode], robot: Robot, control_dt: float, task: str
+    folder: Path,
+    episodes: Iterable[Episode],
+    robot: Robot,
+    control_dt: float,
+    task: str,
+    task_files: dict[str, Any] | None = None,
 ) -> None:
     require(
         not folder.exists() or (folder.is_dir() and not any(folder.iterdir())),
@@ -44,7 +50,7 @@ def write_dataset(
         remaining = iter(episodes)
         for first in remaining:
             writer.add_file(itertools.chain([first], itertools.islice(remaining, EPISODES_PER_FILE - 1)))
-        writer.finish(robot, task)
+        writer.finish(robot, task, task_files or {})
         for part in (
             sorted(temporary.iterdir(), key=lambda part: part.name == "meta") if filling else [temporary]
         ):
@@ -119,7 +125,7 @@ class _Writer:
         self._frames += count
         return row | {"dataset_from_index": self._frames - count, "dataset_to_index": self._frames}, table
 
-    def finish(self, robot: Robot, task: str) -> None:
+    def finish(self, robot: Robot, task: str, task_files: dict[str, Any]) -> None:
         self._write_table("meta/episodes/chunk-000/file-000.parquet", arrow.Table.from_pylist(self._rows))
         tasks = arrow.table({"task_index": list(self._tasks.values()), "task": list(self._tasks)})
         # LeRobot reads this with pandas, and wants the sentences as the index.
@@ -134,6 +140,11 @@ class _Writer:
             "meta/info.json": self._info(robot),
             "meta/stats.json": {name: _statistics(values) for name, values in _joined(self._tables).items()},
             layout.OWN_NOTES: {"format": layout.OWN_FORMAT, "units": "rad", "task": task},
+            layout.OWN_SETUP: {
+                "format": layout.OWN_FORMAT,
+                "robot": robot_to_record(robot),
+                "tasks": task_files,
+            },
         }
         for name, document in documents.items():
             (self._folder / name).write_text(json.dumps(document, indent=1))

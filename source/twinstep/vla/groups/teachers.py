@@ -36,6 +36,7 @@ class FlowTeacher:
 
     def __call__(self, worlds: Worlds, rows: Tensor, images: Tensor, noise: Tensor) -> Tensor:
         seen = (images.numpy(force=True), worlds.joint_pos[rows].numpy(force=True), worlds.instructions(rows))
+        noise = torch.nn.functional.pad(noise, (0, seen[1].shape[1] - noise.shape[2]))
         return torch.from_numpy(self._policy(*seen, noise.numpy(force=True)))
 
 

@@ -1,0 +1,1 @@
+"""The terms of a task whose goals are data: its props, layout, predicates, rewards and skills."""
