@@ -54,6 +54,13 @@ class Arm:
         """The motors' angles, with the elbow as it is in `near`. A pose out of reach gets the nearest that is not."""
         return self._kinematics.joints(pose, near)
 
+    def swing(self, pose: Tensor) -> Tensor:
+        """From a pose's point to the grasp site. The closed form leaves out that a roll carries it round."""
+        off_axis = float(self.gripper.frame[0, 3]) * self.planar
+        azimuth = pose[..., 0]
+        yaw = azimuth + pose[..., 4]
+        return off_axis * torch.stack([yaw.cos() - azimuth.cos(), yaw.sin() - azimuth.sin(), 0 * yaw], -1)
+
     def cylindrical(self, point: Tensor) -> Tensor:
         """Azimuth, reach and height of a point in the world."""
         x = point[..., 0] - self._kinematics.axis[0]

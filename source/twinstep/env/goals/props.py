@@ -31,7 +31,7 @@ def prop_of(thing: Thing) -> Prop:
         return _drawer(name, thing)
     shapes = {
         "ball": Shape("sphere", (depth, 0, 0), rolling_friction=0.0005),
-        "cylinder": Shape("cylinder", (depth, height, 0)),
+        "cylinder": Shape("cylinder", (depth, height, 0), rolling_friction=0.0002),
         "mesh": Shape("mesh", (0, 0, 0), vertices=_stretched(thing)),
     }
     shape = shapes.get(thing.shape, Shape("box", (depth, width, height)))

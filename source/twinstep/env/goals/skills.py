@@ -55,7 +55,13 @@ def pose_of(env: TermEnv, wanted: Aim) -> Tensor:
     arm = env.scene.arm
     above = (stage(env).table.grasp[:, 2:] - min(arm.upright_below, 1e3)).clamp(min=0)
     return torch.cat(
-        [arm.cylindrical(wanted.point), math.pi / 2 - 6 * above, wanted.roll[:, None], wanted.jaw[:, None]], 1
+        [
+            arm.cylindrical(wanted.point - stage(env).table.swing),
+            math.pi / 2 - 6 * above,
+            wanted.roll[:, None],
+            wanted.jaw[:, None],
+        ],
+        1,
     )
 
 
@@ -148,8 +154,9 @@ def _carry(env: TermEnv, now: Stage, variant: Variant) -> Aim:
     arrived = (now.remaining < tolerance + loosening) & (above < 0.003 + loosening) & ~lifts
     arrived = arrived | (now.holds & ~now.held & ~lifts)
     carrying = Aim(way, roll, torch.full_like(jaw, SHUT), ~never, never)
+    let_go = jaw > jaw_for(thing.width + gap / 3)
     free = (thing.fingers == 0) | (jaw > opened - 0.1)
-    away = _at_height(around.where(now.holds[:, None], grasp), ceiling.where(free, grasp[:, 2]))
+    away = _at_height(around.where((now.holds & let_go)[:, None], grasp), ceiling.where(free, grasp[:, 2]))
     leaving = Aim(away, roll, opened, never, ~never)
     return leaving.where(arrived, carrying.where(now.held, gripping.where(closing, reaching)))
 

@@ -113,7 +113,8 @@ class Table:
     def __init__(self, env: TermEnv, things: Things) -> None:
         self._env = env
         self.pose = env.scene.arm.pose(env.state.joint_pos)
-        self.grasp = env.scene.arm.point(self.pose)
+        self.swing = env.scene.arm.swing(self.pose)
+        self.grasp = env.scene.arm.point(self.pose) + self.swing
         count = len(things.all)
         fixed = env.constant(things.constants).view(1, count, -1).expand(env.num_envs, -1, -1)
         moving = [self._loose(things, fixed)] * bool(things.loose)
