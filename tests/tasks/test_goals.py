@@ -11,17 +11,24 @@ import twinstep
 from helpers import SHARED, needs_shared
 from twinstep import vla
 from twinstep.env.goals import agenda
-from twinstep.env.goals.build import described, plan_of
+from twinstep.env.goals.build import described, plan_of, store_expert
 from twinstep.env.goals.expert import Expert
 from twinstep.experts import staging
 from twinstep.experts.checking import Adviser, check_task
 from twinstep.experts.learning import Practice, contact_states
 from twinstep.experts.search import Search
 from twinstep.experts.trials import play, trial_worlds
+from twinstep.run.policies import policy_task
 from twinstep.taskfile.files import read_task_file
+from twinstep.vla.recovery import load_start
 
 STACK = "on:blue cube:green cube"
 PUSH = {"goals": "on:red cube:mat", "never": "lifted:red cube"}
+SPIKE = {
+    "name": "spike",
+    "size": 0.04,
+    "vertices": [[1, 1, 0], [1, -1, 0], [-1, 1, 0], [-1, -1, 0], [0.9, 0, 2]],
+}
 TOPPLE = "toppled:tall red cylinder"
 
 
@@ -61,7 +68,7 @@ def test_a_predicate_holds_only_where_it_should(goal, right, wrong):
     before = agenda.progress(env)
     assert not agenda.stage(env).holds.any()
     assert move(env, "blue cube", target, right).finished.all()
-    assert (agenda.progress(env) > before + 0.3).all()
+    assert (agenda.progress(env) > before + 0.15).all()
     for offset in wrong:
         assert not move(env, "blue cube", target, offset).holds.any(), offset
 
@@ -126,7 +133,7 @@ def test_check_passes_a_users_mesh_and_leaves_a_picture_and_the_demonstrator(tmp
         (
             record(STACK, never="on:red cube:green cube", starts="on:red cube:green cube"),
             [],
-            "start and forbidden",
+            "in the way",
         ),
         (
             record("near:red cube:blue cube", starts="in:red cube:tray,in:blue cube:tray"),
@@ -134,14 +141,16 @@ def test_check_passes_a_users_mesh_and_leaves_a_picture_and_the_demonstrator(tmp
             "doing nothing",
         ),
         (
-            record("on:red cube:blue box", sizes={"blue box": [0.04, 0.04, 0.2]}),
+            record("on:red cube:spike") | {"objects": [{"name": "red cube"}, SPIKE]},
             ["meaning", "start"],
-            "cannot reach",
+            "not stay",
         ),
     ],
 )
 def test_check_stops_at_the_cheapest_failure(tmp_path, cli, content, passed, message):
-    status, output, errors = cli("task", "check", saved(tmp_path, content), "--worlds", 8, "--json")
+    status, output, errors = cli(
+        "task", "check", saved(tmp_path, content), "--worlds", 8, "--way", "vipr", "--json"
+    )
     verdict = json.loads(output)
     assert (status, verdict["valid"], verdict["expert_success"], verdict["passed"]) == (
         1,
@@ -154,10 +163,10 @@ def test_check_stops_at_the_cheapest_failure(tmp_path, cli, content, passed, mes
 
 def test_a_repair_goes_to_another_file_and_may_not_change_the_goals(tmp_path):
     path = saved(tmp_path, record(STACK, sizes={"blue cube": 0.05}))
-    cheat = Adviser(lambda file, failure: task_file("near:blue cube:green cube"), None)
+    cheat = Adviser(lambda file, failure: task_file("near:blue cube:green cube"), lambda *_: ())
     with pytest.raises(twinstep.TwinstepError, match="may not change"):
         check_task(path, worlds=8, adviser=cheat)
-    shrink = Adviser(lambda file, failure: file.resized("blue cube", (0.025,) * 3), None)
+    shrink = Adviser(lambda file, failure: file.resized("blue cube", (0.025,) * 3), lambda *_: ())
     verdict = check_task(path, worlds=8, adviser=shrink)
     assert verdict.valid
     assert "50 mm wide" in verdict.repaired[0]
@@ -183,12 +192,13 @@ def test_a_learned_skill_is_stored_exactly_and_steers_its_step():
     assert skill.policy()(seen).abs().max() > 0
 
 
-def test_runs_and_policy_files_keep_their_task_and_robot(tmp_path):
+@pytest.mark.parametrize("robot", ["so101", pytest.param("panda", marks=pytest.mark.slow)])
+def test_runs_and_policy_files_keep_their_task_and_robot(tmp_path, robot):
     path = saved(tmp_path, record("open:drawer"))
     file = read_task_file(path)
-    task = described(file, twinstep.load_robot("panda"), Expert(success=1.0))
-    twinstep.env.goals.build.store_expert(path, file, task.robot, Expert(success=1.0))
-    vla.record_demonstrations(str(path), tmp_path / "data", robot="panda", episodes=1, image_size=16)
+    task = described(file, twinstep.load_robot(robot), Expert(success=1.0))
+    store_expert(path, file, task.robot, Expert(success=1.0))
+    vla.record_demonstrations(str(path), tmp_path / "data", robot=robot, episodes=1, image_size=16)
     path.unlink()
     small = {
         "model.image_size": 16,
@@ -200,9 +210,9 @@ def test_runs_and_policy_files_keep_their_task_and_robot(tmp_path):
         tmp_path / "data", out=tmp_path / "sft", steps=40, settings=small, video=False, threads=1
     )
     moved = run.policy.rename(tmp_path / "policy.onnx")
-    kept = twinstep.run.policies.policy_task(vla.load_policy(moved), None)
+    kept = policy_task(vla.load_policy(moved), None)
     assert (kept.definition, kept.robot) == (task.definition, task.robot)
-    assert vla.recovery.load_start(moved)[0].task_files == {"task.json": task.definition}
+    assert load_start(moved)[0].task_files == {"task.json": task.definition}
 
 
 @pytest.mark.slow

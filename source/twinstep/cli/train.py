@@ -12,6 +12,11 @@ from tyro.conf import Positional
 from twinstep.cli.parsing import parse, split_settings
 from twinstep.errors import require
 
+_NOT_FOR_FILES = {
+    *("algo", "privileged", "recurrent", "teacher", "size", "motion", "start"),
+    *("sim_device", "kept_checkpoints", "no_overlap"),
+}
+
 
 @dataclass(frozen=True, kw_only=True)
 class RunFlags:
@@ -37,7 +42,7 @@ class Flags(RunFlags):
     --task.events.pushes.speed 0 1. `twinstep list TASK` shows them all.
     """
 
-    task: Positional[str | None] = None  # A name from `twinstep list`, a Python file, or isaaclab:TASK_ID.
+    task: Positional[str | None] = None  # A name from `twinstep list`, a Python or JSON file, or isaaclab:ID.
     algo: str | None = (
         None  # By default the task's own: mostly fastsac. Or fasttd3, flashsac, ppo, appo, rsl-ppo or distill.
     )
@@ -63,6 +68,13 @@ def train(arguments: list[str]) -> None:
         not ("resume" in given and given.keys() & {"twin", "start"}),
         "A resumed run keeps its own twin. To fine-tune in another, use --start RUN in place of --resume.",
     )
+    if given.get("task", "").lower().endswith(".json") and "resume" not in given:
+        for name in sorted(given.keys() & _NOT_FOR_FILES):
+            require(False, f"A task file trains a vla policy, which takes no --{name.replace('_', '-')}.")
+        from twinstep.vla import train_from_file
+
+        run_and_report(train_from_file, given, settings)
+        return
     from twinstep.run import training
 
     if given.pop("no_overlap", False):

@@ -184,7 +184,7 @@ def _metres(length: object) -> float:
     if isinstance(length, str) and (
         match := re.fullmatch(r"(\d*[.,]?\d+) ?([mc]?m)", length.strip().lower())
     ):
-        return float(match[1].replace(",", ".")) / _UNITS[match[2]]
+        return round(float(match[1].replace(",", ".")) / _UNITS[match[2]], 9)
     require(
         type(length) in (int, float),
         f'A size is in metres, or like "3 cm", or one of {", ".join(SIZE_WORDS)}; not {length!r:.60}.',

@@ -10,6 +10,7 @@ try:
     from twinstep.vla.dataset.reader import Dataset
     from twinstep.vla.demos import record_demonstrations
     from twinstep.vla.policies import export_policy, load_policy
+    from twinstep.vla.recipe import train_from_file
     from twinstep.vla.stages import distill, imitate, pretrain, reinforce
     from twinstep_deploy.arm.server import open_policy_server
 except ModuleNotFoundError as error:
@@ -32,4 +33,5 @@ __all__ = [
     "record_demonstrations",
     "reinforce",
     "resume",
+    "train_from_file",
 ]

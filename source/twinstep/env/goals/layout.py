@@ -11,7 +11,7 @@ from torch import Tensor
 from twinstep import rotations
 from twinstep.env.goals import props
 from twinstep.env.goals.agenda import AGENDA, FORBIDDEN, REWARDS, SKILLS, Agenda
-from twinstep.env.goals.table import Things
+from twinstep.env.goals.table import BESIDE, Things
 from twinstep.env.task import TermEnv
 from twinstep.env.terms.arrangement import lit, store, unsettle_arm
 from twinstep.errors import require
@@ -145,6 +145,9 @@ class Plan:
             root, offset = ends[str(start.target)]
             ends[start.object] = root, offset + self.leftwards(start, task.starts)
         spans = {name: [-lane(task.thing(name)) / 2, lane(task.thing(name)) / 2] for name in standing}
+        for near in (x for x in (*task.goals, *task.never) if x.predicate == "near" and x.target in spans):
+            apart = lane(task.thing(str(near.target))) / 2 + BESIDE  # so that it does not hold by chance
+            spans[str(near.target)] = [-apart, apart]
         fixed = set()
         for goal in (step.goal for step in steps if step.goal.target):
             root, offset = ends[str(goal.target)]
