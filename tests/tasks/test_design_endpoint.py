@@ -123,3 +123,9 @@ def test_no_error_or_log_shows_a_secret_that_the_server_echoes(status, in_url, m
 def test_an_endpoint_must_be_a_url(url):
     with pytest.raises(TwinstepError, match="is a URL"):
         open_model("tiny", url)
+
+
+def test_a_key_in_the_query_is_refused_unseen():
+    with pytest.raises(TwinstepError, match=endpoint.KEY_VARIABLE) as failure:
+        open_model("tiny", f"http://127.0.0.1/v1?key={KEY}")
+    assert KEY not in str(failure.value)

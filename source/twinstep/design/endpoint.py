@@ -36,13 +36,19 @@ class EndpointModel:
     def __init__(self, name: str, endpoint: str, timeout: float) -> None:
         require(0 < timeout <= 86400, "The time-out must lie above 0, and be at most 86,400 s.")
         self.name = name
-        self._url = _completions_url(endpoint)
-        self._shown = str(self._url.copy_with(userinfo=b"", query=None, fragment=None))
+        url = _completions_url(endpoint)
+        # The library logs each URL whole, so credentials travel apart from it.
+        self._login = (url.username, url.password) if url.userinfo else None
+        self._url = url.copy_with(userinfo=b"", fragment=None)
+        require(not (self._login and _key()), f"Give credentials in the URL or in {KEY_VARIABLE}, not both.")
         self._timeout = timeout
         self._sampling = {"temperature": 0}
         # A proxy cannot reach this machine's loopback, and has no need to see the key.
         self._client = httpx2.Client(
-            timeout=timeout, follow_redirects=False, trust_env=self._url.host not in _LOOPBACK
+            auth=self._login,
+            timeout=timeout,
+            follow_redirects=False,
+            trust_env=self._url.host not in _LOOPBACK,
         )
         if _key() and self._url.scheme == "http" and self._url.host not in _LOOPBACK:
             log.warning("The key goes to %s unencrypted. Use https.", self._url.host)
@@ -66,7 +72,7 @@ class EndpointModel:
             if attempt < ATTEMPTS:
                 log.info("Asking again, since %s.", reason)
                 time.sleep(min(wait, LONGEST_WAIT))
-        raise TwinstepError(f"{self._shown} gave no usable reply in {ATTEMPTS} attempts: {reason}. {remedy}")
+        raise TwinstepError(f"{self._url} gave no usable reply in {ATTEMPTS} attempts: {reason}. {remedy}")
 
     def _post(self, messages: list[Message], schema: Schema) -> bytes:
         shape = {"type": "json_schema", "json_schema": {"name": "reply", "strict": True, "schema": schema}}
@@ -109,11 +115,11 @@ class EndpointModel:
             remedy = "Redirects are not followed. Give the final address as --endpoint."
         else:
             remedy = f"Check --model, and that the server takes json_schema. It says: {self._quoted(body)}"
-        return TwinstepError(f"{self._shown} answered HTTP {status}. {remedy}")
+        return TwinstepError(f"{self._url} answered HTTP {status}. {remedy}")
 
     def _quoted(self, body: str) -> str:
         """The server's own message, unless there is a secret that it could echo in part or in code."""
-        if _key() or self._url.userinfo or self._url.query:
+        if _key() or self._login:
             words = ("response_format", "json_schema", "model", "context", "quota", "billing", "key")
             return f"something about {next((word for word in words if word in body), 'the request')}."
         return "".join(letter for letter in " ".join(body.split())[:300] if letter.isprintable())
@@ -132,6 +138,10 @@ def _completions_url(endpoint: str) -> httpx2.URL:
     except (httpx2.InvalidURL, ValueError):
         usable = False
     require(usable, "The endpoint is a URL, such as http://127.0.0.1:8080/v1.")
+    require(
+        set(url.params) <= {"api-version"},
+        f"The endpoint's query may hold only api-version. A key belongs in {KEY_VARIABLE}.",
+    )
     path = url.path.rstrip("/")
     if not path.endswith(_ROUTE):
         versioned = any(part[:1] == "v" and part[1:2].isdigit() for part in path.split("/"))

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import math
+import re
 from typing import Any, get_args
 
 from twinstep.design.model import (
@@ -43,7 +44,8 @@ _MOST_CHANGES = 3
 _NUMBERS = "Give the new values."
 _REPAIR_RULES = """A robot's task failed a check. Change as little as you can so that it passes.
 You may shrink or enlarge an object, change the plan or change the rewards.
-A plan has one skill for each goal, and place lets go from its clearance. Rewards weigh the terms for learning a goal."""
+A plan has one skill for each goal, and place lets go from its clearance.
+Rewards weigh the terms for learning a goal."""
 _REPAIR_EXAMPLES: list[tuple[str, Any]] = [
     (
         "Objects, width x height in mm: grey ball 28 x 28, tray 80 x 16\nGoal 0: the grey ball is in the tray\n"
@@ -80,7 +82,7 @@ def repair_task(task: TaskFile, failure: str, model: LanguageModel) -> TaskFile:
             lines.append(f"The {key} so far: {json.dumps([dataclasses.asdict(entry) for entry in entries])}")
     lines.append(f"Failure: {failure[:MAX_REPORT]}")
     messages = prompt(_REPAIR_RULES, _REPAIR_EXAMPLES, "\n".join(lines))
-    changes = _changes(task)
+    changes = _narrowing(task, failure) or _changes(task)
     conversation = Conversation(model)
     # Asked for everything at once, a small model copies the old values. So it first says what to change.
     for _ in range(1 + MAX_CORRECTIONS):
@@ -95,19 +97,31 @@ def repair_task(task: TaskFile, failure: str, model: LanguageModel) -> TaskFile:
     raise TwinstepError(f"{model.name} could not repair the task. {fault}")
 
 
+def _narrowing(task: TaskFile, failure: str) -> dict[str, tuple[str, Schema]]:
+    """The one change that helps an object that is too wide. Offered others, a small model takes them."""
+    for thing in task.objects:
+        found = re.search(rf"(?i)the {re.escape(thing.name)} is \d+ mm wide.* at most (\d+) mm", failure)
+        # The limit in the sentence is rounded, perhaps upwards.
+        if found and 1000 * SMALLEST < int(found[1]) <= 1000 * LARGEST:
+            return _resizing("shrink", thing, round(1000 * SMALLEST), int(found[1]) - 1)
+    return {}
+
+
+def _resizing(verb: str, thing: Thing, least: int, most: int) -> dict[str, tuple[str, Schema]]:
+    sides = {"width_mm": whole_number(least, most)}
+    if thing.shape in _OWN_HEIGHT:
+        sides["height_mm"] = whole_number(round(1000 * SMALLEST), round(1000 * LARGEST))
+    return {f"{verb} the {thing.name}": (f"the {thing.name}", table_of(**sides))} if least <= most else {}
+
+
 def _changes(task: TaskFile) -> dict[str, tuple[str, Schema]]:
     """For each, the field that holds its new values, and their schema."""
-    changes = {}
-    least = round(1000 * SMALLEST)
-    most = round(1000 * LARGEST)
+    changes: dict[str, tuple[str, Schema]] = {}
     for thing in task.objects:
         width = round(1000 * thing.narrowest)
-        height = {"height_mm": whole_number(least, most)} if thing.shape in _OWN_HEIGHT else {}
-        margin = 0 if height else 1
-        for verb, low, high in (("shrink", least, width - margin), ("enlarge", width + margin, most)):
-            if low <= high:
-                size = table_of(width_mm=whole_number(low, high), **height)
-                changes[f"{verb} the {thing.name}"] = (f"the {thing.name}", size)
+        margin = 0 if thing.shape in _OWN_HEIGHT else 1
+        changes |= _resizing("shrink", thing, round(1000 * SMALLEST), width - margin)
+        changes |= _resizing("enlarge", thing, width + margin, round(1000 * LARGEST))
     count = len(task.goals)
     goal = whole_number(0, count - 1)
     step = table_of(skill=one_of(_SKILLS), goal=goal, clearance_mm=whole_number(0, 30))
