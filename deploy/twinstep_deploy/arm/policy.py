@@ -8,7 +8,8 @@ from typing import Any, Protocol
 import numpy as np
 
 from twinstep_deploy.arm.images import Image
-from twinstep_deploy.arm.sentences import SentenceEncoder
+from twinstep_deploy.arm.orders import ORDERS
+from twinstep_deploy.arm.sentences import open_encoder
 from twinstep_deploy.arm.units import UNITS, Units
 from twinstep_deploy.contract import Joint
 from twinstep_deploy.errors import TwinstepError
@@ -45,8 +46,9 @@ class ChunkPolicyFile(CheckedModel):
     def __init__(self, path: str | Path, encoder: str | None = None) -> None:
         """`encoder` is a folder with a copy of the sentence encoder, for a computer without a network."""
         super().__init__(path)
-        self._sentences = SentenceEncoder(encoder or self.chunking.encoder)
-        if self._sentences(["a"]).shape[1] != self._instruction_size:
+        takes_orders = self.chunking.encoder == ORDERS
+        self._sentences = open_encoder(ORDERS if takes_orders else encoder or self.chunking.encoder)
+        if not takes_orders and self._sentences(["a"]).shape[1] != self._instruction_size:
             raise TwinstepError(f"{self.path} needs the sentence encoder {self.chunking.encoder!r:.200}.")
 
     def _check(self, shapes: dict[str, list[Any]]) -> None:

@@ -1,12 +1,13 @@
 """Turns instructions into vectors with a pretrained sentence encoder, in training and on the robot alike."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 import onnxruntime
 
+from twinstep_deploy.arm.orders import ORDERS, encode_orders
 from twinstep_deploy.errors import TwinstepError, missing_extra
 from twinstep_deploy.policy import Array, one_thread
 
@@ -43,16 +44,25 @@ class SentenceEncoder:
         """One row of unit length each."""
         return np.stack([self._embed(sentence) for sentence in sentences])
 
-    def _embed_one(self, sentence: str) -> Array:
+    def tokens(self, sentence: str) -> tuple[Array, list[tuple[int, int]]]:
+        """Each token's state, and where it begins and ends in the sentence."""
         check_instruction(sentence)
         encoded = self._tokenizer.encode(sentence)  # padded, if the tokenizer's file says so
-        tokens = np.array(encoded.ids, np.int64)[np.array(encoded.attention_mask, bool)][None, :_MAX_TOKENS]
+        count = min(sum(encoded.attention_mask), _MAX_TOKENS)
+        tokens = np.array(encoded.ids, np.int64)[np.array(encoded.attention_mask, bool)][None, :count]
         inputs = {"input_ids": tokens, "attention_mask": np.ones_like(tokens), "token_type_ids": 0 * tokens}
         states = self._session.run(
             None, {each.name: inputs[each.name] for each in self._session.get_inputs()}
         )
-        mean: Array = states[0][0].mean(0)
+        return states[0][0], encoded.offsets[:count]
+
+    def _embed_one(self, sentence: str) -> Array:
+        mean: Array = self.tokens(sentence)[0].mean(0)
         return mean / np.linalg.norm(mean)
+
+
+def open_encoder(source: str) -> Callable[[Sequence[str]], Array]:
+    return encode_orders if source == ORDERS else SentenceEncoder(source)
 
 
 def check_instruction(sentence: object) -> str:

@@ -8,8 +8,8 @@ from typing import Any
 from twinstep.design.model import Refusal
 from twinstep.design.reading import Mention, Part, absent
 from twinstep.design.vocabulary import ANY_NOUN, NOUNS
-from twinstep.errors import TwinstepError, require
-from twinstep.taskfile.files import FORMAT, task_from_record
+from twinstep.errors import require
+from twinstep.taskfile.files import things_from_record
 from twinstep.taskfile.schema import COLOURS, FURNITURE, MAX_OBJECTS, Thing, usual_size
 
 Entry = dict[str, Any]
@@ -25,18 +25,11 @@ def things_named(names: Sequence[str]) -> tuple[Thing, ...]:
 
 
 def things_of(entries: list[Entry]) -> tuple[Thing, ...]:
-    """With the defaults of a task file, which only a whole task gets: hence a stand-in with a goal."""
-    require(1 <= len(entries) <= MAX_OBJECTS, f"A task has 1 to {MAX_OBJECTS} objects.")
-    failure = TwinstepError("The table needs a drawer or a loose object.")
-    for entry in entries:
-        for predicate in ("lifted", "open"):
-            goal = {"predicate": predicate, "object": entry["name"]}
-            try:
-                return task_from_record({"format": FORMAT, "objects": entries, "goals": [goal]}).objects
-            except TwinstepError as error:
-                if not str(error).startswith("Only a drawer") and "fixed to the table" not in str(error):
-                    failure = error
-    raise failure
+    things = things_from_record(entries)
+    require(
+        any(x.loose or x.shape == "drawer" for x in things), "The table needs a drawer or a loose object."
+    )
+    return things
 
 
 def entries_of(things: Sequence[Thing]) -> list[Entry]:

@@ -1,6 +1,7 @@
 """How a policy file is judged before it goes on a robot."""
 
 import dataclasses
+import re
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -8,14 +9,16 @@ import torch
 from torch import Tensor
 
 from twinstep.env.environment import Env
+from twinstep.env.goals.layout import Layout
 from twinstep.env.task import SUCCESS, Event, Sensors, Task, TermEnv
-from twinstep.env.terms.arrangement import SPLITS, ObjectPlacement
+from twinstep.env.terms.arrangement import SPLITS, ObjectPlacement, worded
 from twinstep.env.terms.commands import VelocityCommand, velocity, velocity_command
 from twinstep.env.terms.randomisers import Pushes
 from twinstep.env.terms.tracking import FollowClip, errors
-from twinstep.errors import require
+from twinstep.errors import require, unknown
 from twinstep.evaluation.result import Figures
 from twinstep.sim import Terrain
+from twinstep_deploy.arm.sentences import check_instruction
 
 _UNSEEN_TERRAIN = 2**40
 _STANDING_SECONDS = 3.0
@@ -225,17 +228,29 @@ class TabletopEvaluator(Evaluator):
     """Ask for a different object, on the same tables."""
     blank: bool = False
     """Show the policy black images."""
+    instruction: str = ""
+    """A wording of the user's own, with {object} and {goal}."""
     idling_fails = True
 
+    def __post_init__(self) -> None:
+        if self.instruction:
+            check_instruction(self.instruction)
+        for name in set(re.findall(r"{(\w*)}", self.instruction)) - {"object", "goal"}:
+            raise unknown("placeholder in the instruction:", name, ("object", "goal"))
+
     def cases(self, task: Task, meta: dict[str, Any]) -> dict[str, Task]:
+        usual = self.splits == TabletopEvaluator.splits
+        if self.instruction:
+            task = _reworded(task, self.instruction)
         if not any(isinstance(event, ObjectPlacement) for event in task.events.values()):
-            plain = self.splits in (TabletopEvaluator.splits, SPLITS[0]) and not self.name_another
+            plain = (usual or self.splits == SPLITS[0]) and not self.name_another
             require(
                 plain,
                 "This task has one table and one sentence. Leave out --exam.splits and --exam.name-another.",
             )
             return {SPLITS[0]: task}
-        return {split: self.on_split(task, split) for split in self.splits.split(",")}
+        splits = SPLITS[:1] if usual and self.instruction else self.splits.split(",")
+        return {split: self.on_split(task, split) for split in splits}
 
     def limits(self) -> dict[str, float]:
         return {}
@@ -247,6 +262,23 @@ class TabletopEvaluator(Evaluator):
             if isinstance(event, ObjectPlacement)
         }
         return dataclasses.replace(task, events=task.events | events)
+
+
+def _reworded(task: Task, phrasing: str) -> Task:
+    assert task.vision
+    events = dict(task.events)
+    said = (phrasing,) * len(task.vision.instructions)
+    for name, event in events.items():
+        if isinstance(event, ObjectPlacement):
+            catalogue = dataclasses.replace(event.catalogue, phrasings=(phrasing,), unseen_phrasings=())
+            events[name] = dataclasses.replace(event, catalogue=catalogue)
+            said = catalogue.sentences
+        elif isinstance(event, Layout):
+            goal = event.plan.file.goals[0]
+            said = (worded(phrasing, goal.object, goal.target or goal.object),)
+    return dataclasses.replace(
+        task, events=events, vision=dataclasses.replace(task.vision, instructions=said)
+    )
 
 
 def jitter(targets: Tensor, running: Tensor) -> float:

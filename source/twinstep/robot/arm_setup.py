@@ -128,7 +128,7 @@ def _with_servos(robot: Robot) -> Robot:
     passive = tuple(joint.name for joint in scalar_joints(model) if joint.name not in motors)
     undamped = _posed(dataclasses.replace(_edited(robot, spec), motors=motors, passive=passive))
     mobility = _mobility(undamped)
-    inertia = np.diag(np.linalg.inv(mobility))
+    inertia = np.diag(np.linalg.inv(mobility)).astype(np.float64)
     damping = inertia * 0.9 * _STABLE / _DESIGN_STEP / _fastest_rate(mobility, inertia)
     damping[len(arm) :] = inertia[len(arm) :] / _DESIGN_STEP  # the jaw hardly shakes the arm, and must grip
     motors = {

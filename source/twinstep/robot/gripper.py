@@ -169,4 +169,4 @@ def _tip(outline: Array) -> Array:
 def _snapped(direction: Array) -> Array:
     """A unit vector. Makers draw a gripper along its palm's axes, so one near an axis is taken to be it."""
     unit = direction / np.linalg.norm(direction)
-    return np.round(unit) + 0.0 if np.abs(unit).max() > 0.95 else unit
+    return np.asarray(np.round(unit) if np.abs(unit).max() > 0.95 else unit, np.float64)

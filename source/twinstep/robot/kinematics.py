@@ -206,7 +206,8 @@ def _directions(azimuth: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
 
 def _cross(first: Tensor, second: Tensor) -> Tensor:
-    return torch.cross(*torch.broadcast_tensors(first, second), dim=-1)
+    left, right = torch.broadcast_tensors(first, second)
+    return torch.cross(left, right, dim=-1)
 
 
 def _solve(matrix: Tensor, vector: Tensor, identity: Tensor) -> Tensor:

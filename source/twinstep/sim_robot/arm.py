@@ -11,7 +11,7 @@ import torch
 
 from twinstep.env.environment import Env
 from twinstep.env.task import Task
-from twinstep.env.terms.arrangement import look
+from twinstep.env.terms.arrangement import look, sentences
 from twinstep.errors import TwinstepError, require
 from twinstep.learn.acceleration import torch_threads
 from twinstep.sim.cameras import Cameras, make_cameras
@@ -34,8 +34,7 @@ class SimulatedArm:
         self.env = Env(
             dataclasses.replace(task, terminations={}, episode_seconds=1e6), 1, seed=seed, threads=1
         )
-        assert task.vision
-        self.instruction = task.vision.instructions[int(self.env.buffer("instruction"))]
+        self.instruction = sentences(self.env)[0]
         self._joints = tuple(task.robot.motors)
         self._target = self.env.target.clone()
         self._view: tuple[tuple[str, ...], int] | None = None

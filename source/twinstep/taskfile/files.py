@@ -18,7 +18,9 @@ from twinstep.taskfile.schema import (
     SHAPES,
     SIZE_WORDS,
     TaskFile,
+    Thing,
     Vector,
+    require_distinct,
     usual_size,
 )
 from twinstep.text import read_text
@@ -103,6 +105,16 @@ def task_from_record(record: object, folder: Path | None = None, sensible: bool 
     if sensible:
         require_sense(task)
     return task
+
+
+def things_from_record(entries: list[dict[str, Any]]) -> tuple[Thing, ...]:
+    """Objects alone, with the usual values for what they leave out."""
+    require(1 <= len(entries) <= MAX_OBJECTS, f"A task has 1 to {MAX_OBJECTS} objects.")
+    things = read_record(
+        tuple[Thing, ...], _coloured([_completed(_tidied(x), None) for x in entries]), "objects"
+    )
+    require_distinct(things)
+    return things
 
 
 def _table(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

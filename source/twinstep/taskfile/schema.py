@@ -159,9 +159,7 @@ class TaskFile:
             len(self.instruction) <= MAX_INSTRUCTION and self.instruction.isprintable(),
             f"The instruction is one line of at most {MAX_INSTRUCTION} characters.",
         )
-        names = [thing.name for thing in self.objects]
-        for name in names:
-            require(names.count(name) == 1, f"Two objects are named {name!r}. Give each its own name.")
+        require_distinct(self.objects)
         for condition in (*self.goals, *self.starts, *self.never):
             self.thing(condition.object)
             self.thing(condition.target or condition.object)
@@ -183,6 +181,12 @@ class TaskFile:
         return dataclasses.replace(
             self, objects=tuple(changed if x.name == name else x for x in self.objects)
         )
+
+
+def require_distinct(things: tuple[Thing, ...]) -> None:
+    names = [thing.name for thing in things]
+    for name in names:
+        require(names.count(name) == 1, f"Two objects are named {name!r}. Give each its own name.")
 
 
 def usual_size(shape: str, word: str = "medium") -> Vector:

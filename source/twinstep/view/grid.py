@@ -9,9 +9,8 @@ import torch
 from PIL import Image, ImageDraw
 from torch import Tensor
 
-from twinstep.env.adapters.chunked import vision
 from twinstep.env.environment import Env
-from twinstep.env.terms.arrangement import look
+from twinstep.env.terms.arrangement import look, sentences
 from twinstep.sim.cameras import Look, camera_names, make_cameras
 from twinstep.view.video import Frame
 
@@ -22,7 +21,7 @@ def side_by_side(env: Env, poses: Tensor, running: Tensor, passed: Tensor) -> It
     """Of the first few worlds. `poses` and `running` have time first, and the last frame stays for a second."""
     count = poses.shape[1]
     columns = math.ceil(math.sqrt(count))
-    captions = [vision(env.task).instructions[int(index)] for index in env.buffer("instruction")[:count]]
+    captions = sentences(env)[:count]
     looks = Look(*(part[:count] for part in look(env)))
     cameras = make_cameras(env.backend, env.scene, camera_names(env.task.robot)[:1], _SIZE, count, env.device)
     lengths = running[:, :count].sum(0)

@@ -14,7 +14,7 @@ from twinstep.env.environment import Env
 from twinstep.env.planner import Planner, Variant
 from twinstep.env.registry import definitions
 from twinstep.env.task import Task
-from twinstep.env.terms.arrangement import look
+from twinstep.env.terms.arrangement import instructions, look
 from twinstep.errors import require
 from twinstep.evaluation.rollout import rollout, with_success_checks
 from twinstep.experts.search import with_demonstrator
@@ -87,7 +87,7 @@ def demonstrations(task: Task, count: int, size: int, seed: int, tally: Recorded
     while tally.episodes < count:
         env.reset(torch.ones(env.num_envs, dtype=torch.bool))
         looks = [part.clone() for part in look(env)]
-        sentences = env.buffer("instruction").long()
+        sentences = instructions(env)
         solved = _solve(env, random, tally)
         require(
             solved or tally.tables < 8 + 20 * tally.episodes, "The task's demonstrator hardly ever succeeds."
@@ -97,7 +97,7 @@ def demonstrations(task: Task, count: int, size: int, seed: int, tally: Recorded
             images = dict(zip(names, cameras.render(states, same).images.numpy().swapaxes(0, 1), strict=True))
             tally.episodes = tally.episodes + 1
             tally.frames = tally.frames + len(states)
-            sentence = vision(task).instructions[sentences[world]]
+            sentence = sentences[world]
             yield Episode(states[:, motors].numpy(), targets.numpy(), images, (sentence,) * len(states))
 
 

@@ -11,9 +11,12 @@ from torch import Tensor, nn
 from twinstep.errors import require, require_positive, unknown
 from twinstep.learn.networks import Head, hidden_layers
 from twinstep.robot import Robot
+from twinstep.robot.arm import Arm
 from twinstep.vla import flow, smolvlm
 from twinstep.vla.action_transform import ACTION_SPACES, ActionTransform
 from twinstep.vla.backbone import Backbone, SmallBackbone
+from twinstep.vla.pointed import PointedBackbone
+from twinstep_deploy.arm.orders import ORDERS
 from twinstep_deploy.arm.policy import Chunking
 from twinstep_deploy.arm.sentences import DEFAULT_ENCODER
 
@@ -72,6 +75,8 @@ class FlowPolicy(nn.Module):
             if settings.backbone == "small"
             else smolvlm.SmolVlmBackbone(settings.encoder, cameras, settings.image_size)
         )
+        if settings.encoder == ORDERS:
+            self.backbone = PointedBackbone(Arm(robot), cameras, settings.image_size, settings.features)
         self.context_size = self.backbone.size + self.codec.size
         self.register_buffer("context_centre", torch.zeros(self.context_size))
         self.register_buffer("context_spread", torch.ones(self.context_size))

@@ -24,6 +24,7 @@ from twinstep.run.resources import choose_devices
 from twinstep.settings import within
 from twinstep.vla.model import FlowPolicy, ModelSettings
 from twinstep_deploy.arm.images import Image
+from twinstep_deploy.arm.orders import EXAMPLE, ORDERS
 from twinstep_deploy.arm.policy import Chunking, ChunkPolicyFile
 from twinstep_deploy.contract import read_metadata
 from twinstep_deploy.policy import OUTPUTS, Array
@@ -180,4 +181,5 @@ def _examples(policy: TorchPolicy, count: int = 32) -> tuple[Any, ...]:
     images = blocks.repeat(chunking.image_size // 4, 2).repeat(chunking.image_size // 4, 3)
     angles = (chunking.start_pose + random.uniform(-0.3, 0.3, (count, len(policy.joints)))).astype(np.float32)
     noise = random.standard_normal((count, chunking.length, len(policy.joints)), np.float32)
-    return images, angles, [f"move thing {index}" for index in range(count)], noise
+    said = [EXAMPLE if chunking.encoder == ORDERS else f"move thing {index}" for index in range(count)]
+    return images, angles, said, noise

@@ -16,6 +16,7 @@ from twinstep.learn.optimiser import Optimiser
 from twinstep.vla.backbone import SmallBackbone
 from twinstep.vla.learner import FlowLearner
 from twinstep.vla.model import FlowPolicy
+from twinstep.vla.pointed import PointedBackbone
 from twinstep.vla.replay_buffer import ReplayBuffer
 
 _DETOUR = (0.2, 0.03, 0.02, 0.1, 0.15, 0.4)  # by pose coordinate, at its largest
@@ -101,7 +102,8 @@ class Pretraining(FlowLearner):
     def _loss(
         self, images: Tensor, instruction: Tensor, angles: Tensor, labels: Tensor, places: Tensor
     ) -> Tensor:
-        noise = self.settings.instruction_noise * self.random.normal(*instruction.shape)
+        spread = 0.0 if isinstance(self.backbone, PointedBackbone) else self.settings.instruction_noise
+        noise = spread * self.random.normal(*instruction.shape)
         sight = self.backbone.look(images, instruction + noise / instruction.shape[1] ** 0.5, angles)
         # Each landmark is shared between the cells around it, so that their mean is exactly its place.
         grid = self.backbone.grid

@@ -33,6 +33,7 @@ from twinstep.vla.groups.grpo import GrpoSettings
 from twinstep.vla.groups.teachers import assign_teachers
 from twinstep.vla.model import ModelSettings
 from twinstep.vla.pipelines import FlowPipeline
+from twinstep.vla.pointed import usual_encoder
 from twinstep.vla.policies import model_of, model_record
 from twinstep.vla.pretraining import PretrainSettings
 from twinstep.vla.recovery import load_start
@@ -61,7 +62,7 @@ def pretrain(
     sizes = {vision(each).labels(Env(each, 1, sim="cpu", threads=1)).shape[1] for each in tasks.values()}
     require(len(sizes) == 1, "Tasks that are pretrained together must have equally many labels.")
     labels = sizes.pop() + (len(tasks) if len(tasks) > 1 else 0)
-    model = _model(ModelSettings(features=labels), changes)
+    model = _model(ModelSettings(features=labels, encoder=usual_encoder(tasks.values())), changes)
     require(model.features == labels, "In pretraining, the task's labels decide model.features.")
     arm = built.robot
     units = make_units("rad", {name: arm.joint_range(name) for name in arm.motors})

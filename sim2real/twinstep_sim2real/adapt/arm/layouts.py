@@ -7,7 +7,7 @@ import torch
 from twinstep.env.adapters.chunked import vision
 from twinstep.env.environment import Env
 from twinstep.env.snapshots import Snapshot
-from twinstep.env.terms.arrangement import COLOURS
+from twinstep.taskfile.schema import COLOURS
 
 
 @dataclass(frozen=True)

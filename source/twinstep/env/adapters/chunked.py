@@ -6,7 +6,7 @@ from torch import Tensor
 
 from twinstep.env.environment import Env
 from twinstep.env.task import Task, Vision
-from twinstep.env.terms.arrangement import look
+from twinstep.env.terms.arrangement import instructions, look
 from twinstep.errors import TwinstepError
 from twinstep.learn.protocol import Step
 from twinstep.sim.cameras import Look, Views, make_cameras
@@ -41,8 +41,8 @@ class Worlds:
         return self.env.sensors["joint_pos"][:, : len(self.env.task.robot.motors)]
 
     def instructions(self, rows: Tensor | slice = ALL) -> list[str]:
-        indices = self.env.buffer("instruction")[rows].long().tolist()
-        return [self.vision.instructions[index] for index in indices]
+        said = instructions(self.env)
+        return said[rows] if isinstance(rows, slice) else [said[row] for row in rows.tolist()]
 
     def play(self, targets: Tensor) -> Step:
         """The chunk as one step. A world whose episode ends holds the next one's first pose meanwhile."""

@@ -50,12 +50,7 @@ def lay_out(env: TermEnv, things: Things, clusters: list[Cluster], spread: float
     """Things in no cluster are left at the origin."""
     worlds = env.num_envs
     random = env.random
-    arm = env.scene.arm
-    widths = env.constant([cluster.width for cluster in clusters])
-    slack = max(0.0, _USUAL_ROW - sum(cluster.width for cluster in clusters))
-    keys = random.uniform(worlds, len(clusters))
-    before = (keys[:, :, None] > keys[:, None]).float() @ widths
-    middles = before + widths / 2 + slack * keys - (widths.sum() + slack) / 2
+    middles = in_row(random.uniform(worlds, len(clusters)), env.constant([x.width for x in clusters])[None])
     flips = random.uniform(worlds, len(clusters)) < 0.5 * env.constant([each.mirrors for each in clusters])
     homes = [
         next((n for n, x in enumerate(clusters) if index in x.places), 0) for index in range(len(things.all))
@@ -63,11 +58,25 @@ def lay_out(env: TermEnv, things: Things, clusters: list[Cluster], spread: float
     home = env.constant(homes, torch.long)
     mirror = 1 - 2 * flips.float()[:, home]
     places = env.constant([clusters[n].places.get(index, 0.0) for index, n in enumerate(homes)])
-    azimuth = (middles[:, home] + mirror * places) / (arm.reach - _INNER)
+    return Placed(*on_arc(env, things, middles[:, home] + mirror * places, spread), mirror)
+
+
+def in_row(keys: Tensor, widths: Tensor) -> Tensor:
+    """The middles of lanes in the order of their keys, from 0 to 1, which also share out the slack."""
+    total = widths.sum(1, keepdim=True)
+    slack = (_USUAL_ROW - total).clamp(min=0)
+    before = ((keys[:, :, None] > keys[:, None]) * widths[:, None]).sum(2)
+    return before + widths / 2 + slack * keys - (total + slack) / 2
+
+
+def on_arc(env: TermEnv, things: Things, leftwards: Tensor, spread: float) -> tuple[Tensor, Tensor]:
+    """Each thing's position and yaw, from its place in the row."""
+    arm = env.scene.arm
+    azimuth = leftwards / (arm.reach - _INNER)
     usual, wobble, turn, height = (env.constant(x) for x in zip(*map(_habits, things.all), strict=True))
-    reach = arm.reach + usual + spread * wobble * random.around_zero(worlds, len(homes))
-    yaw = azimuth + turn * random.around_zero(worlds, len(homes))
-    return Placed(arm.point(torch.stack([azimuth, reach, height.expand_as(reach)], 2)), yaw, mirror)
+    reach = arm.reach + usual + spread * wobble * env.random.around_zero(*azimuth.shape)
+    yaw = azimuth + turn * env.random.around_zero(*azimuth.shape)
+    return arm.point(torch.stack([azimuth, reach, height.expand_as(reach)], 2)), yaw
 
 
 def _habits(thing: Thing) -> tuple[float, float, float, float]:

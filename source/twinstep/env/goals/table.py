@@ -158,7 +158,8 @@ class Table:
             "touched": thing.fingers > 0,
         }
         truths = torch.stack([cases[name] for name in PREDICATES], -1)
-        return truths.gather(-1, predicate.long()[..., None])[..., 0]
+        chosen: Tensor = truths.gather(-1, predicate.long()[..., None])
+        return chosen[..., 0]
 
     def outwards(self, point: Tensor) -> Tensor:
         azimuth = self._env.scene.arm.cylindrical(point)[..., 0]

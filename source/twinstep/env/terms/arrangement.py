@@ -46,7 +46,7 @@ class Catalogue:
         choices = itertools.product(
             self.objects + self.unseen_objects, self.goals or ("",), self.phrasings + self.unseen_phrasings
         )
-        return tuple(phrasing.format(object=thing, goal=goal) for thing, goal, phrasing in choices)
+        return tuple(worded(phrasing, thing, goal) for thing, goal, phrasing in choices)
 
 
 class Layout(NamedTuple):
@@ -186,6 +186,39 @@ class ObjectPlacement(Event):
             palette([COLOURS[_known(name.split()[0])] for name in catalogue.goals]).expand(worlds, -1, -1),
         ]
         return lit(env, torch.cat(colours, 1), self.light_noise, self.camera_noise)
+
+
+class Speaker(Event):
+    """An event that words each world's instruction itself, where a list of all would be too long."""
+
+    def sentences(self, env: TermEnv) -> list[str]:
+        raise NotImplementedError
+
+    def instructions(self, env: TermEnv) -> list[str]:
+        """What a policy is trained on."""
+        return self.sentences(env)
+
+
+def speaker_of(env: TermEnv) -> Speaker | None:
+    return next((event for event in env.task.events.values() if isinstance(event, Speaker)), None)
+
+
+def sentences(env: TermEnv) -> list[str]:
+    """Each world's, as a person would say it."""
+    if speaker := speaker_of(env):
+        return speaker.sentences(env)
+    assert env.task.vision
+    return [env.task.vision.instructions[index] for index in env.buffer("instruction").long().tolist()]
+
+
+def instructions(env: TermEnv) -> list[str]:
+    speaker = speaker_of(env)
+    return speaker.instructions(env) if speaker else sentences(env)
+
+
+def worded(phrasing: str, thing: str, goal: str) -> str:
+    """A phrasing may be a user's, so nothing else in braces has a meaning."""
+    return goal.join(part.replace("{object}", thing) for part in phrasing.split("{goal}"))
 
 
 def unsettle_arm(env: TermEnv, noise: float) -> None:
