@@ -1,0 +1,1 @@
+"""Tasks named `gym:ID`: Gymnasium environments, which run in worker processes."""
