@@ -2,10 +2,13 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTHON312 ?= python3.12
 ISAACLAB := .venv-isaaclab
+LEROBOT := .venv-lerobot
+# It pins an older MuJoCo than it needs. With its dependencies, pip would pick a release that crashes on ours.
+METAWORLD := --no-deps metaworld==3.1.2 imageio
 # Without a network, so that a test that needs a remote asset fails. Empty it where unshare is not allowed.
 OFFLINE ?= unshare --map-root-user --net
 
-.PHONY: walk test test-slow lint install isaaclab test-isaaclab
+.PHONY: walk test test-slow lint install metaworld isaaclab test-isaaclab lerobot test-lerobot
 
 walk: .venv/trainable
 	$(BIN)/twinstep train g1-walk $(ARGS)
@@ -13,7 +16,7 @@ walk: .venv/trainable
 test: install
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
 
-test-slow: install
+test-slow: metaworld
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[mjx]'
 	$(BIN)/pytest -m slow $(ARGS)
 
@@ -38,6 +41,9 @@ $(BIN)/pip:
 	$(BIN)/pip install --constraint constraints.txt --editable '.[dev]'
 	touch $@ .venv/trainable
 
+metaworld: install
+	$(BIN)/pip install --quiet $(METAWORLD)
+
 isaaclab: $(ISAACLAB)/installed
 
 $(ISAACLAB)/pyvenv.cfg:
@@ -54,3 +60,20 @@ $(ISAACLAB)/installed: pyproject.toml constraints-isaaclab.txt | $(ISAACLAB)/pyv
 
 test-isaaclab: isaaclab
 	$(OFFLINE) $(ISAACLAB)/bin/pytest -m slow -k isaaclab tests/test_conformance.py tests/test_isaaclab.py $(ARGS)
+
+lerobot: $(LEROBOT)/installed
+
+$(LEROBOT)/pyvenv.cfg:
+	@$(PYTHON312) -c 'import sys; sys.exit(sys.version_info < (3, 12))' || \
+		{ echo "LeRobot needs Python 3.12. Name one: make lerobot PYTHON312=/path/to/python3.12"; exit 1; }
+	$(PYTHON312) -m venv $(LEROBOT)
+
+$(LEROBOT)/installed: pyproject.toml constraints-lerobot.txt | $(LEROBOT)/pyvenv.cfg
+	$(LEROBOT)/bin/pip install uv
+	$(LEROBOT)/bin/uv pip install --python $(LEROBOT)/bin/python --constraint constraints-lerobot.txt \
+		--editable '.[lerobot]' pytest hypothesis
+	$(LEROBOT)/bin/uv pip install --python $(LEROBOT)/bin/python $(METAWORLD)
+	touch $@
+
+test-lerobot: lerobot
+	$(LEROBOT)/bin/pytest -m slow tests/vla/test_lerobot.py $(ARGS)

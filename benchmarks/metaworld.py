@@ -21,8 +21,10 @@ TASKS = ",".join(f"gym:metaworld/{name}-v3" for name in NAMES)
 DEMONSTRATIONS = 3  # of each task
 TRIAL_SEED = 1000  # settings are tried on other seeds
 TRIAL_EPISODES = 100  # of each task, with a limit of 150 steps
-PRETRAINING_FRAMES = 40_000
-RL_CHUNKS = 200_000
+# The two hard tasks get more of the worlds.
+QUOTAS = ",".join(f"{task}={quota}" for task, quota in zip(TASKS.split(","), (3, 3, 1, 1, 1), strict=True))
+PRETRAINING_FRAMES = 32_000
+RL_CHUNKS = 120_000
 
 
 def timed(note: Path, work: Callable[[], Any]) -> dict[str, Any]:
@@ -54,9 +56,9 @@ def main() -> None:
     episodes = DEMONSTRATIONS * len(NAMES)
     stages = {
         "demos": partial(vla.record_demonstrations, TASKS, out / "data", episodes=episodes, seed=flags.seed),
-        "pretrain": partial(vla.pretrain, TASKS, out=out / "eyes", steps=PRETRAINING_FRAMES, **common),
+        "pretrain": partial(vla.pretrain, QUOTAS, out=out / "eyes", steps=PRETRAINING_FRAMES, **common),
         "sft": partial(vla.imitate, out / "data", start=out / "eyes", out=out / "sft", **common),
-        "rl": partial(vla.reinforce, out / "sft", out=out / "rl", steps=RL_CHUNKS, **common),
+        "rl": partial(vla.reinforce, out / "sft", task=QUOTAS, out=out / "rl", steps=RL_CHUNKS, **common),
         "sft-trial": partial(trial, out / "sft"),
         "rl-trial": partial(trial, out / "rl"),
     }

@@ -1,4 +1,4 @@
-"""Entry points: how tasks, robots, algorithms and subcommands are found, ours and other packages' alike."""
+"""Entry points: how tasks, robots, algorithms, formats and subcommands are found, ours and other packages' alike."""
 
 import contextlib
 import traceback
@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from twinstep.errors import TwinstepError, unknown
 
-Kind = Literal["task", "robot", "command", "algorithm"]
+Kind = Literal["task", "robot", "command", "algorithm", "format"]
 
 
 def names(kind: Kind) -> list[str]:

@@ -39,7 +39,7 @@ def open_policy_server(
         images = np.stack(
             [fit_image(without_padding(request[name]), chunking.image_size, name) for name in cameras]
         )
-        angles = _angles(request[STATE], len(joints))
+        angles = _angles(request[STATE], len(joints), bool(policy.meta["robot"]))
         require_within_range(policy.joints, angles, "Check the calibration, and send angles in radians.")
         prompt = check_instruction(request["prompt"])
         with turn:
@@ -52,11 +52,11 @@ def open_policy_server(
     return open_server(greeting, answer, host, port, key, max_megabytes)
 
 
-def _angles(state: object, count: int) -> np.ndarray:
+def _angles(state: object, count: int, of_arm: bool) -> np.ndarray:
     try:
         angles = np.asarray(state, np.float32)
         if angles.shape == (count,) and np.isfinite(angles).all():
             return angles
     except (TypeError, ValueError, OverflowError):
         pass
-    raise TwinstepError(f"{STATE} must hold {count} joint angles, in radians.")
+    raise TwinstepError(f"{STATE} must hold {count} {'joint angles, in radians' if of_arm else 'numbers'}.")

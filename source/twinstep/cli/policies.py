@@ -16,8 +16,8 @@ _UNITS |= {"speed": "m/s", "landing_speed": "m/s"}
 
 @dataclass(frozen=True)
 class PolicyFlags:
-    policy: Positional[str]  # A policy file, a run folder, or the name of a shipped policy.
-    task: str | None = None  # The task, or its file. By default the one it was trained on.
+    policy: Positional[str]  # A policy file, a run folder, a shipped policy's name, or a LeRobot policy.
+    task: str | None = None  # The task, its file or gym:ID. By default the one it was trained on.
     scene: Path | None = None  # For an arm: a folder of `twinstep twin scene`, with its table and objects.
     video: Path | None = None  # Write this MP4 file.
     seed: int = 0
@@ -39,7 +39,7 @@ class EvalFlags(PolicyFlags):
 
 def evaluate(arguments: list[str]) -> int:
     """Judge a policy before it goes on a robot."""
-    rest, settings = split_settings(arguments, "exam")
+    rest, settings = split_settings(arguments, "exam", "task", "model")
     flags = parse(EvalFlags, "eval", rest)
 
     def judge() -> dict[str, Any]:
@@ -129,7 +129,7 @@ class ExportFlags:
     """Write the policy of a run's newest checkpoint, or a shipped policy, to a file."""
 
     source: Positional[str]  # A run folder, or the name of a shipped policy.
-    out: Path  # The ONNX file to write.
+    out: Path  # The ONNX file to write, or for a LeRobot run the folder.
     task: str | None = None  # The task's Python file, if the run was trained from one.
 
 

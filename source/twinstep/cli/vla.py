@@ -22,7 +22,7 @@ KEY_VARIABLE = "TWINSTEP_API_KEY"
 class DemosFlags:
     """Record a task's planner as a LeRobotDataset. Settings of the task are flags too."""
 
-    task: Positional[str]  # A name or a file. Or several, with commas between.
+    task: Positional[str]  # A name, a file or gym:ID. Or several, with commas between.
     out: Path  # A new folder.
     robot: str | None = None  # An arm's name, TOML file or MJCF model, in place of the task's own.
     episodes: int = 50
@@ -45,7 +45,7 @@ class PretrainFlags(StageFlags):
     Settings under --task., --model. and --learner. are flags too.
     """
 
-    task: Positional[str | None] = None  # A name or a file. Or several, with commas between.
+    task: Positional[str | None] = None  # A name, a file or gym:ID. Or several, with commas between.
     robot: str | None = None  # An arm's name, TOML file or MJCF model, in place of the task's own.
 
 
@@ -54,7 +54,7 @@ class SftFlags(StageFlags):
     """Imitate demonstrations. Settings under --model. and --learner. are flags too."""
 
     data: Positional[Path | None] = None  # A LeRobotDataset folder.
-    start: Path | None = None  # A run or policy whose backbone to keep, as from `twinstep vla pretrain`.
+    start: Path | None = None  # A run or policy whose backbone to keep, or a LeRobot policy to fine-tune.
     backbone: str | None = None  # small (the default) or smolvlm.
     units: str | None = None  # Of a recording's angles: rad, deg or lerobot.
     calibration: Path | None = None  # LeRobot's calibration file for the arm that was recorded.
@@ -67,7 +67,7 @@ class SftFlags(StageFlags):
 class RlFlags(StageFlags):
     """Improve a policy by RL in simulation. Settings under --task. and --learner. are flags too."""
 
-    start: Positional[Path | None] = None  # A run, a policy file, or the name of a shipped policy.
+    start: Positional[Path | None] = None  # A run, a policy file, a shipped policy, or a LeRobot policy.
     algo: str | None = None  # ppo (the default) or grpo.
     graded: bool = False  # For grpo: prefer the quicker, smoother and gentler of a group's successes.
     by_difficulty: bool = False  # For grpo: size each group by how hard its start is, and skip the trivial.
@@ -89,7 +89,9 @@ class ServeFlags:
     """Answer openpi's websocket clients. If TWINSTEP_API_KEY is set, they must give that key."""
 
     policy: Positional[str]
-    """A policy file, a run folder, or the name of a shipped policy."""
+    """A policy file, a run folder, the name of a shipped policy, or a LeRobot folder or hub name."""
+    task: str | None = None
+    """For a LeRobot policy: the task whose cameras and units to answer in. Without one it uses its own."""
     host: str = "127.0.0.1"
     port: int = 8000
     """0 for any."""
@@ -109,7 +111,8 @@ def vla(arguments: list[str]) -> None:
     """Train and serve policies that see and read."""
     action = pick_action("vla", arguments, "demos", *_STAGES, "serve")
     if action == "serve":
-        _serve(parse(ServeFlags, "vla serve", arguments[1:]))
+        rest, settings = split_settings(arguments[1:], "model")
+        _serve(parse(ServeFlags, "vla serve", rest), settings)
         return
     rest, settings = split_settings(arguments[1:], "task", "learner", "model")
     if action == "demos":
@@ -127,13 +130,9 @@ def _record(flags: DemosFlags, settings: dict[str, str]) -> None:
             for name in ("robot", "episodes", "image_size", "scene", "twin", "seed")
         }
         result = record_demonstrations(flags.task, flags.out, settings=settings, **options)
-        return dataclasses.asdict(result) | {"folder": str(result.folder)}
+        return dataclasses.asdict(result) | {"folder": str(result.folder), "summary": result.summary()}
 
-    template = (
-        "Of {tables} tables, the planner solved {solved_at_once} at once and {solved_by_refining} by refining.\n"
-        "{episodes} episodes, {frames} frames: {folder}"
-    )
-    answer(flags.json, record, template.format_map)
+    answer(flags.json, record, "{summary}\n{episodes} episodes, {frames} frames: {folder}".format_map)
 
 
 def _train(stage: str, given: dict[str, Any], settings: dict[str, str]) -> None:
@@ -157,12 +156,12 @@ def _train(stage: str, given: dict[str, Any], settings: dict[str, str]) -> None:
     run_and_report(getattr(vla, function), given, settings)
 
 
-def _serve(flags: ServeFlags) -> None:
+def _serve(flags: ServeFlags, settings: dict[str, str]) -> None:
     key = os.environ.get(KEY_VARIABLE)
     require(key != "", f"{KEY_VARIABLE} is empty. Give it a key, or unset it.")
     from twinstep import vla
 
-    policy = vla.load_policy(flags.policy)
+    policy = vla.load_policy(flags.policy, task=flags.task, settings=settings)
     with vla.open_policy_server(
         policy, flags.host, flags.port, key=key, max_megabytes=flags.max_megabytes
     ) as server:

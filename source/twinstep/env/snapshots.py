@@ -35,6 +35,11 @@ def restore(sim: Simulator, moment: Snapshot) -> None:
                 overwrite(tensor, unedited, moment[name])
 
 
+def count(moment: Snapshot) -> int:
+    """Of its worlds."""
+    return len(next(iter(moment.values())))
+
+
 def pick(moment: Snapshot, rows: Tensor) -> Snapshot:
     return {name: value[rows.to(value.device)] for name, value in moment.items()}
 
@@ -43,8 +48,6 @@ def join(moments: Sequence[Snapshot]) -> Snapshot:
     """A buffer that had not been made yet at one of them was zero."""
     shapes = {name: value for moment in moments for name, value in moment.items()}
     return {
-        name: torch.cat(
-            [each.get(name, like.new_zeros(len(each["qpos"]), *like.shape[1:])) for each in moments]
-        )
+        name: torch.cat([each.get(name, like.new_zeros(count(each), *like.shape[1:])) for each in moments])
         for name, like in shapes.items()
     }

@@ -2,11 +2,12 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from twinstep.env.adapters.outside.worlds import GymWorlds
 from twinstep.env.environment import Env
 from twinstep.env.task import SUCCESS, Task
 
@@ -14,7 +15,8 @@ SETTLING_SECONDS = 0.5
 """For which an arm holds its last target after a success, which must still stand then."""
 Actor = Callable[[Tensor], Tensor]
 """From the indices of the worlds that are still playing, to their targets: worlds × ticks × actuators."""
-Recorder = Callable[[Env], dict[str, Tensor]]
+Recorder = Callable[[Any], dict[str, Tensor]]
+"""Of the worlds that are played."""
 
 
 class Episodes(NamedTuple):
@@ -43,11 +45,11 @@ def with_success_checks(task: Task) -> Task:
 
 
 def rollout(
-    env: Env, act: Actor, record: Recorder | None = None, most_chunks: Tensor | None = None
+    env: Env | GymWorlds, act: Actor, record: Recorder | None = None, most_chunks: Tensor | None = None
 ) -> Episodes:
     """From the worlds' present states."""
     assert not env.auto_reset
-    referee = _Referee(env)
+    referee = _Referee(env) if isinstance(env, Env) else _GymReferee(env)
     ticks = []
     chunks = 0
     while True:
@@ -95,3 +97,24 @@ class _Referee:
         counted_down = (self.settling - 1).clamp(min=0) * step.valid
         self.settling = counted_down.masked_fill(playing & won, self._settling_ticks)
         self.playing = playing & ~(step.terminated | step.truncated)
+
+
+class _GymReferee:
+    """Takes the environment's word for a success."""
+
+    def __init__(self, worlds: GymWorlds) -> None:
+        self._worlds = worlds
+        self.playing = torch.ones(worlds.num_envs, dtype=torch.bool)
+        self.claimed = ~self.playing
+        self.fell = ~self.playing
+        self.settling = ~self.playing
+        self.caught = {"blow_up": ~self.playing}
+
+    def tick(self, target: Tensor) -> None:
+        rows = self.playing.nonzero()[:, 0]
+        if len(rows):
+            outcome = self._worlds.advance(target[rows, None], rows)
+            self.claimed[rows] = outcome["success"]
+            self.fell[rows] = outcome["terminated"] & ~outcome["success"]
+            self.caught["blow_up"][rows] = ~outcome["valid"]
+            self.playing = self.playing.index_put((rows,), ~(outcome["terminated"] | outcome["truncated"]))

@@ -1,17 +1,17 @@
 """Everything that decides a run of any kind, settled once and stored as its config.json."""
 
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
 
 from twinstep import settings
-from twinstep.env.adapters.mixture import quotas
+from twinstep.env.adapters.mixture import quotas, short_name
+from twinstep.env.adapters.outside.task import GymTask, is_gym, load_gym_task, names_module
 from twinstep.env.registry import is_file, kept_task
 from twinstep.env.task import Task
 from twinstep.env.terms.residual import with_residual
-from twinstep.errors import require
+from twinstep.errors import TwinstepError, require
 from twinstep.evaluation.conditions import at_rate
 from twinstep.motion.files import motions_from_record
 from twinstep.robot.files import robot_from_record
@@ -25,6 +25,8 @@ from twinstep.twin.sysid import fit_from_record
 T = TypeVar("T")
 UNREGISTERED = "custom"
 Trainable = Task | IsaacLabTask
+AnyTask = Trainable | GymTask
+"""Only a flow policy acts in a GymTask."""
 Source = str | Task | None
 """A run's task as its user gives it again, or None for a registered one."""
 
@@ -105,7 +107,12 @@ class RunConfig:
     def twin_config(self) -> TwinConfig:
         return TwinConfig(self.scene, fit_from_record(self.twin) if self.twin else None)
 
-    def rebuild_tasks(self, given: Source = None) -> dict[str, Trainable]:
+    def knows_its_tasks(self) -> bool:
+        """Whether they can be built without running any code that this configuration names."""
+        own = task_names(self.task, bool(self.model))
+        return all(is_registered(name) or (name in self.task_files and not is_gym(name)) for name in own)
+
+    def rebuild_tasks(self, given: Source = None) -> dict[str, AnyTask]:
         """By name. One from a Python file has to be given again: opening a run never runs code."""
         if is_isaaclab(self.task):
             require(given in (None, self.task), f"This run trains {self.task}. Leave the task out.")
@@ -114,12 +121,16 @@ class RunConfig:
         if isinstance(given, Task):
             return {own[0]: self._as_stored(given, "task.")}
         sources = task_names(given, bool(self.model)) if given else own
-        registered = given or all(is_registered(name) or name in self.task_files for name in own)
-        require(registered, f"This run's task, {self.task}, is not registered. Name its file as the task.")
+        registered = given or self.knows_its_tasks()
+        require(registered, f"This run's task, {self.task}, is not registered. {how_to_name(self.task)}")
         same = len(sources) == len(own) and all(
             is_file(x) or x == y for x, y in zip(sources, own, strict=True)
         )
         require(same, f"This run trains {self.task}, not {given}.")
+        if is_gym(self.task):
+            return {
+                x: settings.restore(load_gym_task(x), self.settings, task_prefix(x, len(own))) for x in own
+            }
         robot = robot_from_record(self.robot)
         motions = motions_from_record(self.motions)
         kept = {} if given else self.task_files
@@ -127,7 +138,7 @@ class RunConfig:
         return {name: self._as_stored(task, task_prefix(name, len(own))) for name, task in tasks.items()}
 
     def rebuild_task(self, given: Source = None) -> Trainable:
-        return next(iter(self.rebuild_tasks(given).values()))
+        return trainable(next(iter(self.rebuild_tasks(given).values())))
 
     def _as_stored(self, task: Task, prefix: str) -> Task:
         stored = self.settings if self.fingerprint else earlier_values(task, prefix) | self.settings
@@ -138,6 +149,12 @@ class RunConfig:
             return self.twin_config().around(at_rate(task, self.control_dt, task.physics.time_step))
         task = settings.restore(self.twin_config().around(task), stored, prefix)
         return with_residual(task, self.residual) if self.residual else task
+
+
+def trainable(task: AnyTask) -> Trainable:
+    if isinstance(task, GymTask):
+        raise TwinstepError("A gym: task is for a flow policy. Use `twinstep vla` with it.")
+    return task
 
 
 def restore_learner(defaults: T, stored: dict[str, Any]) -> T:
@@ -152,8 +169,15 @@ def task_names(tasks: str, may_mix: bool) -> list[str]:
 
 def task_prefix(name: str, count: int) -> str:
     """Of a task's settings, in a run of so many tasks."""
-    return "task." if count == 1 else f"task.{Path(name).name}."
+    return "task." if count == 1 else f"task.{short_name(name)}."
 
 
 def is_registered(name: str) -> bool:
-    return name != UNREGISTERED and not is_file(name)
+    return name != UNREGISTERED and not is_file(name) and not names_module(name)
+
+
+def how_to_name(task: str) -> str:
+    """The remedy for a stored task that is not registered."""
+    if is_gym(task):
+        return "It imports a module. If you trust that, name the task again with --task."
+    return "Name its file as the task."

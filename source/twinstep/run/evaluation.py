@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from twinstep.env.adapters.outside.task import is_gym
 from twinstep.env.environment import Env
 from twinstep.env.task import SUCCESS, Task
 from twinstep.errors import require
@@ -16,6 +17,7 @@ from twinstep.evaluation.result import Evaluation, Figures, score_of
 from twinstep.evaluation.rollout import Actor, Episodes, rollout
 from twinstep.learn.acceleration import torch_threads
 from twinstep.run.config import Source
+from twinstep.run.outside import evaluate_outside, require_own_simulator
 from twinstep.run.policies import open_policy, policy_task, policy_tasks
 from twinstep.settings import override
 from twinstep.sim.backends import why_missing
@@ -45,7 +47,11 @@ def evaluate(
     """
     require(1 <= episodes <= MAX_EPISODES, f"--episodes must lie between 1 and {MAX_EPISODES:,}.")
     path = videos.video_path(video) if video else None
-    loaded = open_policy(policy)
+    loaded = open_policy(policy, task, settings)
+    settings = {name: value for name, value in (settings or {}).items() if not name.startswith("model.")}
+    if is_gym(task) or is_gym(loaded.meta["task"]):
+        require_own_simulator(sim, scene, twin)
+        return evaluate_outside(loaded, task, seed, episodes, settings, path)
     tasks = policy_tasks(loaded, task, scene, twin)
     results: list[Evaluation] = []
     splits = {}
@@ -87,7 +93,7 @@ def film(
 ) -> Path:
     """Write a short MP4 of the policy at work. `skin` is a maker's model, or its folder, whose meshes to draw."""
     path = videos.video_path(video)
-    loaded = open_policy(policy)
+    loaded = open_policy(policy, task)
     whole = realistic(policy_task(loaded, task, scene), loaded.meta["control_dt"])
     require(not (skin and whole.vision), "This video shows what the cameras see. Leave --skin out.")
     evaluator = evaluator_of(whole)

@@ -21,7 +21,7 @@ from twinstep.learn.acceleration import torch_threads
 from twinstep.run.evaluation import film
 from twinstep.run.folder import RunFolder
 from twinstep.run.interrupts import StopRequest, stop_requests
-from twinstep.run.isaaclab import IsaacLabTask, is_isaaclab
+from twinstep.run.isaaclab import is_isaaclab
 from twinstep.run.metrics import Row
 from twinstep.run.pipeline import Pipeline, open_pipeline
 from twinstep.run.robot_check import robot_failures
@@ -87,7 +87,7 @@ def run_to_end(
     pipeline = loop.pipeline
     result = TrainResult(
         folder.path,
-        folder.policy_file if pipeline.exports else None,
+        pipeline.policy_path(folder) if pipeline.exports else None,
         folder.path / "report.html",
         None,
         0,
@@ -107,9 +107,9 @@ def run_to_end(
             )
             loop.save_experience(folder)
             if pipeline.exports:
-                pipeline.export(loop.learner.state_dict(), folder.policy_file)
+                pipeline.export(loop.learner.state_dict(), pipeline.policy_path(folder))
             # Whoever stops a run is waiting, and a scheduler's grace period is short.
-            if video and pipeline.exports and not (stop or loop.stopped):
+            if video and pipeline.films and not (stop or loop.stopped):
                 result = dataclasses.replace(result, video=_try_filming(pipeline, folder))
             write_whole(result.report, _report(loop, rows, result.video).encode())
     except WriteError as error:
@@ -131,7 +131,7 @@ def _try_filming(pipeline: Pipeline, folder: RunFolder) -> Path | None:
         return None
     # A Task is filmed as it was trained. One that is named gets the run's settings from its folder.
     task = next(iter(pipeline.tasks.values())) if isinstance(pipeline.source, Task) else pipeline.source
-    assert not isinstance(task, IsaacLabTask)
+    assert task is None or isinstance(task, str | Task)
     try:
         return film(folder.path, folder.path / "video.mp4", task=task)
     except TwinstepError as error:
@@ -171,7 +171,9 @@ def _announcement(loop: TrainingLoop, path: Path) -> str:
 
 def _fresh_path(pipeline: Pipeline) -> Path:
     config = pipeline.config
-    name = "mixed" if "," in config.task else config.task.removesuffix(".py").replace(":", "-")
+    name = (
+        "mixed" if "," in config.task else config.task.removesuffix(".py").replace(":", "-").replace("/", "-")
+    )
     stage = f"-{pipeline.command.split()[-1]}" if config.model else ""
     stem = f"runs/{name}{stage}-{time.strftime('%Y%m%d-%H%M%S')}"
     paths = (Path(stem if count == 1 else f"{stem}-{count}") for count in itertools.count(1))

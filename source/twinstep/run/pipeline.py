@@ -25,7 +25,16 @@ from twinstep.learn.fastsac import FastSac, FastSacSettings
 from twinstep.learn.protocol import Iterating, Learner, Spaces
 from twinstep.learn.teacher import Teacher
 from twinstep.run import fingerprint
-from twinstep.run.config import RunConfig, Source, TeacherConfig, Trainable, restore_learner, task_prefix
+from twinstep.run.config import (
+    AnyTask,
+    RunConfig,
+    Source,
+    TeacherConfig,
+    Trainable,
+    restore_learner,
+    task_prefix,
+    trainable,
+)
 from twinstep.run.folder import RunFolder
 from twinstep.run.interrupts import StopRequest
 from twinstep.run.isaaclab import IsaacLabTask
@@ -49,7 +58,7 @@ class Pipeline:
         self.source = source
 
     @cached_property
-    def tasks(self) -> dict[str, Trainable]:
+    def tasks(self) -> dict[str, AnyTask]:
         return self.config.rebuild_tasks(self.source)
 
     def build(self) -> tuple[Iterating, Collector]:
@@ -66,6 +75,14 @@ class Pipeline:
     def exports(self) -> bool:
         return True
 
+    @property
+    def films(self) -> bool:
+        return self.exports
+
+    def policy_path(self, folder: RunFolder) -> Path:
+        """Where a run leaves what it exports."""
+        return folder.policy_file
+
     def live_policy(self, folder: Path) -> Any:
         """A run's policy, if it is to be taken from the checkpoint and not from the policy file."""
 
@@ -74,7 +91,7 @@ class Pipeline:
         return self._by_task(lambda name, task: settings.flatten(task, task_prefix(name, len(self.tasks))))
 
     def fingerprint(self) -> dict[str, Any]:
-        def parts(name: str, task: Trainable) -> dict[str, Any]:
+        def parts(name: str, task: AnyTask) -> dict[str, Any]:
             found = fingerprint.fingerprint(task) if isinstance(task, Task) else {}
             return {
                 f"{name}: {part}" if len(self.tasks) > 1 else part: value for part, value in found.items()
@@ -130,7 +147,7 @@ class RlPipeline(Pipeline):
 
     @cached_property
     def task(self) -> Trainable:
-        return next(iter(self.tasks.values()))
+        return trainable(next(iter(self.tasks.values())))
 
     @cached_property
     def settings(self) -> Settings:

@@ -2,13 +2,15 @@
 
 import dataclasses
 import json
+import re
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 import twinstep_assets
-from twinstep import settings
+from twinstep import plugins, settings
+from twinstep.env.adapters.outside.task import is_gym
 from twinstep.env.registry import kept_task
 from twinstep.env.task import Task
 from twinstep.errors import TwinstepError, require, unknown
@@ -29,6 +31,9 @@ from twinstep_deploy.contract import Joint
 from twinstep_deploy.policy import CheckedModel
 
 T = TypeVar("T")
+_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+_OURS = (".onnx", ".pt")
+_LEROBOT_FILES = ("policy_preprocessor.json", "model.safetensors")
 
 
 class Described(Protocol):
@@ -49,6 +54,9 @@ def find_policy(source: str | Path) -> Path:
     path = Path(source)
     shipped = twinstep_assets.shipped_policies()
     policy = RunFolder(path).policy_file
+    require(
+        not (path.is_dir() and foreign_format(path)), f"{path} is a LeRobot policy, and has no policy file."
+    )
     if policy.is_file() or RunFolder(path).config_file.is_file():
         if not policy.exists():
             require_deployable(RunFolder(path).read_config(), path)
@@ -64,8 +72,25 @@ def find_policy(source: str | Path) -> Path:
     raise unknown("policy", str(source), shipped)
 
 
-def open_policy(source: Any) -> Any:
-    """A policy of any kind: one that answers each tick, or one that answers with chunks."""
+def foreign_format(source: object) -> str | None:
+    """The entry of `twinstep.formats` that opens it, if it is another toolkit's folder or a name on the hub."""
+    if not isinstance(source, str | Path):
+        return None
+    path = Path(source)
+    on_hub = _HUB_NAME.fullmatch(path.as_posix()) and not path.parent.exists() and path.suffix not in _OURS
+    return "lerobot" if on_hub or any((path / name).is_file() for name in _LEROBOT_FILES) else None
+
+
+def open_policy(source: Any, task: Source = None, changes: Mapping[str, object] | None = None) -> Any:
+    """A policy of any kind: one that answers each tick, or one that answers with chunks.
+
+    Another toolkit's may need its task, and `changes` under `model.`, to say what its files do not.
+    """
+    if kind := foreign_format(source):
+        return plugins.load("format", kind)(str(source), task, changes or {})
+    require(
+        not settings.within(changes or {}, "model."), "Only a LeRobot policy takes --model. settings here."
+    )
     if not isinstance(source, str | Path):
         return source
     folder = RunFolder(Path(source))
@@ -83,11 +108,13 @@ def export_policy(source: str | Path, out: str | Path, *, task: Source = None) -
     path = Path(source)
     checkpoint = path if path.suffix == ".pt" and path.is_file() else None
     folder = RunFolder(path.absolute().parent.parent if checkpoint else path)
-    require(out.suffix == ".onnx", f"A policy file's name ends in .onnx, unlike {out.name!r}.")
+    misnamed = f"A policy file's name ends in .onnx, unlike {out.name!r}."
     if not checkpoint and not folder.config_file.is_file():
+        require(out.suffix == ".onnx", misnamed)
         write_whole(out, CheckedModel(find_policy(source)).path.read_bytes())
         return out
     pipeline = open_pipeline(folder.read_config(), task)
+    require(out.suffix == ".onnx" or pipeline.policy_path(folder) != folder.policy_file, misnamed)
     require_deployable(pipeline.config, folder.path)
     if not pipeline.config.model:  # such a policy owes nothing to its task's code
         pipeline.require_unchanged()
@@ -100,6 +127,8 @@ def policy_tasks(
     policy: Described, task: Source, scene: str | Path | None = None, twin: str | Path | None = None
 ) -> dict[str, Task]:
     """The tasks to run a policy in: on its own robot, with the settings and in the twin that it trained with."""
+    outside = is_gym(task) or is_gym(policy.meta["task"])
+    require(not outside, "A gym: task cannot be played here. Film it with `twinstep eval --video`.")
     robot = policy_robot(policy)
     sees = policy.meta["kind"] == "vla"
     own = task_names(policy.meta["task"], sees)

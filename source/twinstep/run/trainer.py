@@ -16,6 +16,7 @@ from typing import Any
 import torch
 
 from twinstep.capture.iterations import Iterations, graphs_for
+from twinstep.env.adapters.outside.task import names_module
 from twinstep.errors import TwinstepError
 from twinstep.files import WriteError
 from twinstep.learn import distributed
@@ -207,7 +208,8 @@ class TrainingLoop:
 
 def resume_command(command: str, folder: Path, task: object) -> str:
     """As it can be pasted into a shell."""
-    named = [*["--task"] * ("vla" in command), task] if isinstance(task, str) and ".py" in task else []
+    runs_code = isinstance(task, str) and (".py" in task or any(map(names_module, task.split(","))))
+    named = [*["--task"] * ("vla" in command), str(task)] if runs_code else []
     return f"{command} {shlex.join([*named, '--resume', str(folder)])}"
 
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from twinstep.env.adapters.outside.task import is_gym
 from twinstep.env.registry import is_file, load_task
 from twinstep.env.task import Task
 from twinstep.errors import TwinstepError, require
@@ -94,6 +95,9 @@ def named_task(
     if isinstance(task, Task):
         require(robot is motion is None, "A Task already has its robot and motions. Leave them out.")
         return UNREGISTERED, task
+    require(
+        not is_gym(task), f"A gym: task is for a flow policy. Begin with: twinstep vla demos {task} --out DIR"
+    )
     if is_isaaclab(task):
         require(
             robot is motion is None, "An Isaac Lab task has its own robot. Leave --robot and --motion out."

@@ -9,7 +9,8 @@ try:
     from twinstep.run.training import resume
     from twinstep.vla.dataset.reader import Dataset
     from twinstep.vla.demos import record_demonstrations
-    from twinstep.vla.policies import export_policy, load_policy
+    from twinstep.vla.foreign import load_policy
+    from twinstep.vla.policies import export_policy
     from twinstep.vla.recipe import train_from_file
     from twinstep.vla.stages import distill, imitate, pretrain, reinforce
     from twinstep_deploy.arm.server import open_policy_server

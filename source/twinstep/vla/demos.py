@@ -1,7 +1,6 @@
 """Demonstrations from a task's planner."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -10,6 +9,7 @@ from torch import Tensor
 
 from twinstep.env.adapters.chunked import vision
 from twinstep.env.adapters.mixture import require_alike, share_out, stored_name
+from twinstep.env.adapters.outside.task import is_gym, load_gym_task
 from twinstep.env.environment import Env
 from twinstep.env.planner import Planner, Variant
 from twinstep.env.registry import definitions
@@ -21,26 +21,18 @@ from twinstep.experts.search import with_demonstrator
 from twinstep.learn.acceleration import torch_threads
 from twinstep.randomness import Random, derive_seed
 from twinstep.robot import load_robot
+from twinstep.run.outside import require_own_simulator
 from twinstep.settings import override
 from twinstep.sim.cameras import Look, camera_names, make_cameras
 from twinstep.twin.config import TwinConfig
-from twinstep.vla.dataset.layout import Episode
+from twinstep.vla.dataset.layout import Episode, Recorded
 from twinstep.vla.dataset.writer import write_dataset
+from twinstep.vla.outside.demos import RecordedExpert, record_expert
 
+__all__ = ["Recorded", "demonstrations", "record_demonstrations"]
 MAX_EPISODES = 100_000
 _MAX_WORLDS = 256
 _TRIES = 4
-
-
-@dataclass
-class Recorded:
-    folder: Path
-    episodes: int = 0
-    frames: int = 0
-    tables: int = 0
-    """That the planner tried."""
-    solved_at_once: int = 0
-    solved_by_refining: int = 0
 
 
 def record_demonstrations(
@@ -59,7 +51,14 @@ def record_demonstrations(
     require(1 <= episodes <= MAX_EPISODES, f"--episodes must lie between 1 and {MAX_EPISODES:,}.")
     require(0 <= seed < 2**63, "--seed must be a whole number from 0 up.")
     counts = share_out(task, episodes, 1, "--episodes")
-    result = Recorded(Path(out))
+    result = (RecordedExpert if is_gym(task) else Recorded)(Path(out))
+    if is_gym(task):
+        require_own_simulator(robot, scene, twin)
+        outside = {name: override(load_gym_task(name), settings or {}, "task.") for name in counts}
+        record_expert(
+            result, stored_name(task), outside, counts, image_size, derive_seed(seed, "demonstrations")
+        )
+        return result
     around = TwinConfig().changed(scene, twin).around
     arm = load_robot(robot) if robot else None
     tasks = {name: around(override(with_demonstrator(name, arm), settings or {}, "task.")) for name in counts}

@@ -45,10 +45,12 @@ def sde_step(
 class FlowSde(nn.Module):
     """One step of each chain is random and the rest are Euler's, so an update needs one pass."""
 
-    def __init__(self, steps: int, level: float) -> None:
+    def __init__(self, steps: int, level: float, scored: Tensor | None = None) -> None:
+        """`scored` is 1 for the numbers that reach the world, and 0 for padding. Only the first have a probability."""
         super().__init__()
         self.steps = steps
         self.level = level
+        self.scored = scored
 
     def sample(self, field: Field, noise: Tensor, random: Random) -> Chain:
         chosen = random.integers(len(noise), self.steps)
@@ -69,14 +71,19 @@ class FlowSde(nn.Module):
         point = chain.points[rows, step]
         time = 1 - step[:, None] / self.steps
         mean, deviation = sde_step(point, field(point, time)[0], time, self.steps, self.level)
-        return _log_density(chain.points[rows, step + 1], mean, deviation), deviation.log().mean()
+        return _log_density(
+            chain.points[rows, step + 1], mean, deviation, self.scored
+        ), deviation.log().mean()
 
 
 class FlowNoise(nn.Module):
     """Every step is Euler's plus noise, whose deviation is learned within bounds."""
 
-    def __init__(self, steps: int, bounds: tuple[float, float], features: int, size: int) -> None:
+    def __init__(
+        self, steps: int, bounds: tuple[float, float], features: int, size: int, scored: Tensor | None = None
+    ) -> None:
         super().__init__()
+        self.scored = scored
         self.steps = steps
         self.bounds = bounds
         self.spread = nn.Sequential(nn.Linear(features, 64), nn.Tanh(), Head(64, size))
@@ -99,7 +106,7 @@ class FlowNoise(nn.Module):
         """The mean over the chain's points, as in πRL. The first is the same under every policy, and left out."""
         steps = [self._step(field, chain.points[:, step], step) for step in range(self.steps)]
         mean, deviation = (torch.stack(parts, 1) for parts in zip(*steps, strict=True))
-        total = _log_density(chain.points[:, 1:], mean, deviation).sum(1)
+        total = _log_density(chain.points[:, 1:], mean, deviation, self.scored).sum(1)
         return total / (self.steps + 1), deviation.log().mean()
 
 
@@ -112,8 +119,9 @@ class FlowShift(nn.Module):
 
     deviation: Tensor
 
-    def __init__(self, steps: int, deviation: Tensor) -> None:
+    def __init__(self, steps: int, deviation: Tensor, scored: Tensor | None = None) -> None:
         super().__init__()
+        self.scored = scored
         self.steps = steps
         self.register_buffer("deviation", deviation)
 
@@ -130,8 +138,16 @@ class FlowShift(nn.Module):
         """Of the shift that takes this field's last step to the chunk's mean over its ticks."""
         point = chain.points[:, -2]
         mean = point - field(point, _time(point, self.steps - 1, self.steps))[0] / self.steps
-        shift = (chain.points[:, -1] - mean).unflatten(1, (-1, len(self.deviation))).mean(1)
-        return _log_density(shift, torch.zeros_like(shift), self.deviation), self.deviation.log().mean()
+        shifts = (chain.points[:, -1] - mean).unflatten(1, (-1, len(self.deviation)))
+        scored = None
+        if self.scored is not None:
+            by_tick = self.scored.view(shifts.shape[1:])
+            shifts = shifts[:, by_tick.any(1)]
+            scored = by_tick[0]
+        shift = shifts.mean(1)
+        return _log_density(
+            shift, torch.zeros_like(shift), self.deviation, scored
+        ), self.deviation.log().mean()
 
 
 Sampler = FlowSde | FlowNoise | FlowShift
@@ -141,5 +157,6 @@ def _time(like: Tensor, step: int, steps: int) -> Tensor:
     return torch.full_like(like[:, :1], 1 - step / steps)
 
 
-def _log_density(value: Tensor, mean: Tensor, deviation: Tensor) -> Tensor:
-    return gaussian_log_density((value - mean) / deviation, deviation.log()).sum(-1)
+def _log_density(value: Tensor, mean: Tensor, deviation: Tensor, scored: Tensor | None = None) -> Tensor:
+    each = gaussian_log_density((value - mean) / deviation, deviation.log())
+    return (each if scored is None else each * scored).sum(-1)

@@ -21,6 +21,7 @@ from twinstep.vla.dataset.layout import Episode
 from twinstep.vla.dataset.reader import Dataset
 from twinstep.vla.learner import FlowLearner
 from twinstep.vla.model import FlowPolicy
+from twinstep.vla.plain import ScaledBackbone
 from twinstep.vla.replay_buffer import ReplayBuffer
 
 _UPDATES = 10
@@ -84,6 +85,7 @@ class Imitation(FlowLearner):
         super().__init__(policy, device, seed)
         self.settings = settings
         self._frames = ReplayBuffer(settings.buffer_megabytes)
+        self._keeps_images = settings.train_backbone
         trained = policy if settings.train_backbone else policy.expert
         self.optimiser = self.parts["optimiser"] = Optimiser(
             trained.parameters(), settings.learning_rate, max_norm=1.0
@@ -120,7 +122,7 @@ class Imitation(FlowLearner):
         angles, chunks, within = _chunked(episode, self.policy.chunk_shape[0])
         images = torch.stack([torch.from_numpy(frames) for frames in episode.images.values()], 1)
         seen = [images, self.policy.backbone.read(episode.instructions)]
-        if not self.settings.train_backbone:
+        if not self._keeps_images:
             parts = zip(
                 *(each.to(self.device).split(_ROWS_AT_ONCE) for each in (images, angles, seen[1])),
                 strict=True,
@@ -141,6 +143,8 @@ class Imitation(FlowLearner):
             assert isinstance(policy.backbone, SmallBackbone)
             if not policy.backbone.usual_instruction.any():
                 policy.backbone.usual_instruction.copy_(distributed.average(seen[1].mean(0)))
+            if isinstance(policy.backbone, ScaledBackbone):
+                policy.backbone.calibrate(angles)
             known = codec.coordinates(angles)
             least = torch.tensor(codec.least_spread)
         else:
@@ -157,13 +161,14 @@ class Imitation(FlowLearner):
 
     def _loss(self, angles: Tensor, chunks: Tensor, within: Tensor, *seen: Tensor) -> Tensor:
         policy = self.policy
-        perceived = policy.perceive(seen[0], angles, seen[1]) if self.settings.train_backbone else seen[0]
+        perceived = policy.perceive(seen[0], angles, seen[1]) if self._keeps_images else seen[0]
         context = policy.context(perceived) + self.settings.context_noise * self.random.normal(
             *perceived.shape
         )
         action = policy.codec.encode(chunks, angles)
         errors = flow.matching_errors(policy.field(context), action.flatten(1), self.random)
-        return (errors.view_as(action).mean(2) * within).sum() / within.sum()
+        unpadded = errors.view_as(action)[..., : chunks.shape[2]]
+        return (unpadded.mean(2) * within).sum() / within.sum()
 
 
 def _chunked(episode: Episode, length: int) -> tuple[Tensor, Tensor, Tensor]:

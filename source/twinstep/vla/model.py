@@ -8,15 +8,22 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
+from twinstep.env.adapters.outside.task import Interface
 from twinstep.errors import require, require_positive, unknown
 from twinstep.learn.networks import Head, hidden_layers
 from twinstep.robot import Robot
 from twinstep.vla import flow, smolvlm
 from twinstep.vla.action_transform import ACTION_SPACES, ActionTransform
 from twinstep.vla.backbone import Backbone, SmallBackbone
+from twinstep.vla.plain import PlainActions, ScaledBackbone
 from twinstep_deploy.arm.policy import Chunking
 from twinstep_deploy.arm.sentences import DEFAULT_ENCODER
 
+Body = Robot | Interface
+"""What a policy's states and actions belong to."""
+Codec = ActionTransform | PlainActions
+LEROBOT = "lerobot"
+"""The backbone of a policy that is LeRobot's throughout. Its `encoder` is the checkpoint."""
 _FREQUENCIES = (1.0, 2.0, 4.0)
 
 
@@ -42,12 +49,13 @@ class ModelSettings:
             max(self.chunk_seconds, self.denoising_steps / 10) <= 5, "A chunk may take 5 s, and 50 steps."
         )
         require(self.image_size in range(16, 513, 4), "image_size must be a multiple of 4, from 16 to 512.")
-        for kind, known in (("backbone", ("small", "smolvlm")), ("action_space", ACTION_SPACES)):
+        for kind, known in (("backbone", ("small", "smolvlm", LEROBOT)), ("action_space", ACTION_SPACES)):
             if getattr(self, kind) not in known:
                 raise unknown(kind, getattr(self, kind), known)
 
     @classmethod
     def usual(cls, backbone: str) -> "ModelSettings":
+        require(backbone != LEROBOT, "Name the LeRobot policy with --start, and leave --backbone out.")
         settings = cls(backbone)
         if backbone == "smolvlm":
             return dataclasses.replace(settings, encoder=smolvlm.DEFAULT_MODEL, image_size=128)
@@ -58,21 +66,31 @@ class FlowPolicy(nn.Module):
     context_centre: Tensor
     context_spread: Tensor
     frequencies: Tensor
+    scored: Tensor | None
+    """Which of the flow's numbers are played, if not all are."""
 
-    def __init__(self, settings: ModelSettings, chunking: Chunking, robot: Robot, control_dt: float) -> None:
+    def __init__(self, settings: ModelSettings, chunking: Chunking, robot: Body, control_dt: float) -> None:
         super().__init__()
         self.settings = settings
-        self.codec = ActionTransform(robot, settings.action_space, control_dt)
-        joints = len(robot.motors)
+        self.scored = None
+        self.codec: Codec
+        if isinstance(robot, Robot):
+            self.codec = ActionTransform(robot, settings.action_space, control_dt)
+            joints = len(robot.motors)
+            small = SmallBackbone
+        else:
+            self.codec = PlainActions(robot)
+            joints = robot.state_size
+            small = ScaledBackbone
         cameras = len(chunking.cameras)
         self.chunk_shape = (chunking.length, self.codec.size)
         self.action_size = chunking.length * self.codec.size
         self.backbone: Backbone = (
-            SmallBackbone(settings.encoder, cameras, settings.image_size, settings.features, joints)
+            small(settings.encoder, cameras, settings.image_size, settings.features, joints)
             if settings.backbone == "small"
             else smolvlm.SmolVlmBackbone(settings.encoder, cameras, settings.image_size)
         )
-        self.context_size = self.backbone.size + self.codec.size
+        self.context_size = self.backbone.size + len(self.codec.least_spread)
         self.register_buffer("context_centre", torch.zeros(self.context_size))
         self.register_buffer("context_spread", torch.ones(self.context_size))
         self.register_buffer("frequencies", math.pi * torch.tensor(_FREQUENCIES), persistent=False)

@@ -2,25 +2,22 @@
 
 import dataclasses
 import logging
+from collections.abc import Callable
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, ClassVar
 
-from twinstep.env.adapters.chunked import Worlds, vision
-from twinstep.env.adapters.mixture import Mixture, share_out
+from twinstep.env.adapters.chunked import vision
 from twinstep.env.environment import Env
-from twinstep.env.grading import Rubric
-from twinstep.env.task import SUCCESS, Task
-from twinstep.errors import require
-from twinstep.evaluation.rollout import with_success_checks
 from twinstep.learn import distributed
-from twinstep.learn.collector import Collector, FreshProcessCollector, can_spawn
-from twinstep.randomness import derive_seed
+from twinstep.learn.collector import Collector
 from twinstep.robot.files import robot_from_record
-from twinstep.run.config import RunConfig, Source, Trainable
+from twinstep.run.config import AnyTask, RunConfig, Source
+from twinstep.run.folder import RunFolder
 from twinstep.run.interrupts import StopRequest
 from twinstep.run.pipeline import Pipeline
-from twinstep.run.resources import require_memory
+from twinstep.vla.arenas import arena_of
+from twinstep.vla.arenas.arm import new_env
 from twinstep.vla.dataset.reader import Dataset
 from twinstep.vla.groups.distillation import DaggerWorker, Distillation, DistillSettings
 from twinstep.vla.groups.grpo import Grpo, GrpoSettings
@@ -28,19 +25,20 @@ from twinstep.vla.groups.teachers import FlowTeacher, StateTeacher, Teacher
 from twinstep.vla.groups.worker import RolloutWorker
 from twinstep.vla.imitation import EpisodeStream, Imitation, ImitationSettings
 from twinstep.vla.learner import FlowLearner
-from twinstep.vla.model import FlowPolicy
+from twinstep.vla.lerobot.imitation import LeRobotImitation
+from twinstep.vla.model import LEROBOT, FlowPolicy
 from twinstep.vla.policies import (
     TorchPolicy,
     load_policy,
     model_of,
     new_network,
     trained_network,
+    write_lerobot,
     write_policy,
 )
-from twinstep.vla.pretraining import Pretraining, PretrainSettings
+from twinstep.vla.pretraining import PretrainSettings
 from twinstep.vla.reinforcement import FlowPpo, FlowPpoSettings
 
-_BYTES_PER_PIXEL = 200  # with the small backbone's activations
 log = logging.getLogger(__name__)
 
 
@@ -56,6 +54,8 @@ class FlowPipeline(Pipeline):
         self.torch_threads = (
             max(1, min(config.threads // 2, 8)) if self.model.backbone == "small" else config.threads
         )
+        self._of_lerobot = self.model.backbone == LEROBOT
+        self.arena = arena_of(config.task)
         self._seed = distributed.own_seed(config.seed)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -72,14 +72,24 @@ class FlowPipeline(Pipeline):
 
     @property
     def exports(self) -> bool:
-        return self.model.backbone == "small"
+        return self._of_lerobot or (self.model.backbone == "small" and bool(self.config.robot))
+
+    @property
+    def films(self) -> bool:
+        return self.exports and not self._of_lerobot  # on a CPU, that would take most of an hour
+
+    def policy_path(self, folder: RunFolder) -> Path:
+        return folder.path / LEROBOT if self._of_lerobot else folder.policy_file
 
     def prepare(self, loop: Any, stop: StopRequest) -> None:
         loop.learner.share_done = loop.share_done
         loop.learner.prepare(loop.collector, stop)
 
     def export(self, state: dict[str, Any], path: Path) -> None:
-        write_policy(TorchPolicy(self.config, trained_network(self.config, state), state["steps"]), path)
+        if self._of_lerobot:
+            write_lerobot(self.config, trained_network(self.config, state, self.network), path)
+        else:
+            write_policy(TorchPolicy(self.config, trained_network(self.config, state), state["steps"]), path)
 
     def live_policy(self, folder: Path) -> Any:
         return load_policy(folder)
@@ -93,48 +103,15 @@ class FlowPipeline(Pipeline):
         learner: FlowLearner = kind(self.settings, self.network, *arguments, config.devices()[0], config.seed)
         return learner
 
-    def _checked_tasks(self) -> dict[str, Task]:
-        config = self.config
-        pixels = config.num_envs * len(self.chunking.cameras) * self.chunking.image_size**2
-        require_memory(
-            [(config.devices()[0], _BYTES_PER_PIXEL * pixels)], host_shares=distributed.local_size()
-        )
-        return {name: self.checked_sample(task).task for name, task in self._own_tasks().items()}
-
-    def _own_tasks(self) -> dict[str, Task]:
-        return {name: task for name, task in self.tasks.items() if isinstance(task, Task)}
-
-    def _worker_collector(self) -> type[Collector]:
-        on_host = self.config.sim == "cpu" and self.config.device == "cpu"
-        # A fork or a thread would share the process's OpenGL context, which neither may.
-        return FreshProcessCollector if on_host and self.config.threads > 1 and can_spawn() else Collector
-
-    def _tables(self, unit: int = 1, by_episode: bool = False) -> dict[str, Worlds]:
-        """Each task's share of the worlds, in whole `unit`s. `by_episode` makes them fit for `rollout`."""
-        config = self.config
-        counts = share_out(config.task, config.num_envs, unit, "--num-envs")
-        tables = {}
-        for name, task in self._own_tasks().items():
-            require(SUCCESS in task.endings or not by_episode, f"{name} needs a test of `success`.")
-            env = self._env(
-                name, with_success_checks(task) if by_episode else task, counts[name], not by_episode
-            )
-            tables[name] = Worlds(env, config.sim, self.chunking.cameras, self.chunking.image_size)
-        return tables
-
-    def _env(self, name: str, task: Task, count: int, auto_reset: bool) -> Env:
-        config = self.config
-        seed = self._seed if count == config.num_envs else derive_seed(self._seed, name)
-        device = config.devices()[1]
-        return Env(
-            task,
-            count,
-            sim=config.sim,
-            device=device,
-            seed=seed,
-            threads=config.threads,
-            auto_reset=auto_reset,
-        )
+    def _with_worlds(
+        self, may_mix: bool, learner: Callable[[Any], FlowLearner]
+    ) -> tuple[FlowLearner, Collector]:
+        collector = self.arena.worlds(self, may_mix)
+        try:
+            return learner(collector.env), collector
+        except BaseException:
+            collector.close()
+            raise
 
 
 class PretrainPipeline(FlowPipeline):
@@ -143,10 +120,7 @@ class PretrainPipeline(FlowPipeline):
     exports = False
 
     def build(self) -> tuple[FlowLearner, Collector]:
-        self._checked_tasks()
-        tables = self._tables()
-        worlds = Mixture(tables) if len(tables) > 1 else next(iter(tables.values()))
-        return self._learner(Pretraining), Collector(lambda: worlds)
+        return self._with_worlds(True, lambda worlds: self._learner(self.arena.pretraining))
 
 
 class SftPipeline(FlowPipeline):
@@ -154,18 +128,20 @@ class SftPipeline(FlowPipeline):
     defaults = ImitationSettings()
 
     @cached_property
-    def tasks(self) -> dict[str, Trainable]:
+    def tasks(self) -> dict[str, AnyTask]:
         return {}
 
     def build(self) -> tuple[FlowLearner, Collector]:
         config = self.config
         chunking = self.chunking
         cameras = dict(zip(chunking.cameras, config.data_cameras, strict=True))
-        robot = robot_from_record(config.robot)
+        robot = robot_from_record(config.robot) if config.robot else None
         dataset = Dataset(
             str(config.data), robot, units=chunking.units, cameras=cameras, image_size=chunking.image_size
         )
-        return self._learner(Imitation), Collector(partial(EpisodeStream, dataset, self._seed))
+        return self._learner(LeRobotImitation if self._of_lerobot else Imitation), Collector(
+            partial(EpisodeStream, dataset, self._seed)
+        )
 
 
 class PpoPipeline(FlowPipeline):
@@ -173,11 +149,7 @@ class PpoPipeline(FlowPipeline):
     defaults = FlowPpoSettings()
 
     def build(self) -> tuple[FlowLearner, Collector]:
-        require(
-            len(self._checked_tasks()) == 1, "PPO takes one task. Choose it with --task, or add --algo grpo."
-        )
-        (worlds,) = self._tables().values()
-        return self._learner(FlowPpo, worlds.spaces.observation_size), Collector(lambda: worlds)
+        return self._with_worlds(False, lambda worlds: self._learner(FlowPpo, worlds.spaces.observation_size))
 
     def export(self, state: dict[str, Any], path: Path) -> None:
         if state["ticks"] <= self.settings.critic_only_iterations * self.settings.horizon:
@@ -190,12 +162,15 @@ class GrpoPipeline(FlowPipeline):
     defaults = GrpoSettings()
 
     def build(self) -> tuple[FlowLearner, Collector]:
-        graders = {name: task.rubric or Rubric() for name, task in self._checked_tasks().items()}
-        return self._learner(Grpo, graders), self._worker_collector()(self._worker)
+        learner = self._learner(Grpo, self.arena.graders(self))
+        return learner, self.arena.episodes(
+            self, self.settings.smallest_group, self._worker, not self._of_lerobot
+        )
 
-    def _worker(self) -> RolloutWorker:
-        tables = self._tables(self.settings.smallest_group, by_episode=True)
-        return RolloutWorker(tables, new_network(self.config), self.config.devices()[0], self._seed)
+    def _worker(self, tables: dict[str, Any]) -> RolloutWorker:
+        # A second copy would take gigabytes. The worker takes turns with the learner, so they can share one.
+        network = self.network if self._of_lerobot else new_network(self.config)
+        return self.arena.worker(tables, network, self.config.devices()[0], self._seed)
 
 
 class DistillPipeline(FlowPipeline):
@@ -203,11 +178,10 @@ class DistillPipeline(FlowPipeline):
     defaults = DistillSettings()
 
     def build(self) -> tuple[FlowLearner, Collector]:
-        self._checked_tasks()
-        return self._learner(Distillation), self._worker_collector()(self._worker)
+        self.arena.graders(self)
+        return self._learner(Distillation), self.arena.episodes(self, 1, self._worker, True)
 
-    def _worker(self) -> DaggerWorker:
-        tables = self._tables(by_episode=True)
+    def _worker(self, tables: dict[str, Any]) -> DaggerWorker:
         worker = DaggerWorker(tables, new_network(self.config), self.config.devices()[0], self._seed)
         worker.teachers = {name: self._teacher(name, worlds.env) for name, worlds in tables.items()}
         worker.saved = {}
@@ -216,5 +190,5 @@ class DistillPipeline(FlowPipeline):
     def _teacher(self, task: str, env: Env) -> Teacher:
         source = self.config.teachers[task]
         if policy := vision(env.task).teachers.get(source):
-            return StateTeacher(policy, self._env(task, env.task, env.num_envs, auto_reset=False))
+            return StateTeacher(policy, new_env(self.config, task, env.task, env.num_envs, auto_reset=False))
         return FlowTeacher(source, self.config)

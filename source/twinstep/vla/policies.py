@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -10,22 +11,26 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from twinstep.errors import TwinstepError, require
+from twinstep.env.adapters.outside.task import Interface
+from twinstep.errors import TwinstepError, require, require_positive
 from twinstep.export.graph import to_onnx
 from twinstep.export.writer import ROBOT_KEY, SETTINGS_KEY, TASKS_KEY, describe_robot, sealed
 from twinstep.files import replacing
 from twinstep.learn.base import seeded_initialisation
 from twinstep.records import read_record
-from twinstep.robot.files import robot_from_record
+from twinstep.robot import Robot
+from twinstep.robot.files import robot_from_record, robot_to_record
 from twinstep.run import policies
 from twinstep.run.config import RunConfig
 from twinstep.run.folder import RunFolder
 from twinstep.run.resources import choose_devices
 from twinstep.settings import within
-from twinstep.vla.model import FlowPolicy, ModelSettings
+from twinstep.vla.lerobot import loading
+from twinstep.vla.lerobot.network import LeRobotPolicy
+from twinstep.vla.model import LEROBOT, Body, FlowPolicy, ModelSettings
 from twinstep_deploy.arm.images import Image
 from twinstep_deploy.arm.policy import Chunking, ChunkPolicyFile
-from twinstep_deploy.contract import read_metadata
+from twinstep_deploy.contract import Joint, read_metadata
 from twinstep_deploy.policy import OUTPUTS, Array
 
 MODEL_KEY = "twinstep.model"
@@ -43,14 +48,36 @@ def model_record(settings: ModelSettings, chunking: Chunking) -> dict[str, Any]:
     return {"settings": dataclasses.asdict(settings), "chunking": dataclasses.asdict(chunking)}
 
 
+def body_of(config: RunConfig) -> Body:
+    if config.robot:
+        return robot_from_record(config.robot)
+    return read_record(Interface, (config.model or {}).get("interface"), "model.interface")
+
+
+def body_fields(body: Body, model: dict[str, Any]) -> dict[str, Any]:
+    """`robot` and `model`, for a `RunConfig`."""
+    if isinstance(body, Robot):
+        return {"robot": robot_to_record(body), "model": model}
+    return {"robot": {}, "model": model | {"interface": dataclasses.asdict(body)}}
+
+
 def new_network(config: RunConfig) -> FlowPolicy:
     assert config.control_dt
     with seeded_initialisation(config.seed):
-        return FlowPolicy(*model_of(config), robot_from_record(config.robot), config.control_dt)
+        settings, chunking = model_of(config)
+        if settings.backbone == LEROBOT:
+            return LeRobotPolicy(settings, chunking, body_of(config), _wiring(config))
+        return FlowPolicy(settings, chunking, body_of(config), config.control_dt)
 
 
-def trained_network(config: RunConfig, learner_state: dict[str, Any]) -> FlowPolicy:
-    network = new_network(config)
+def _wiring(config: RunConfig) -> loading.Wiring:
+    return read_record(loading.Wiring, (config.model or {}).get(LEROBOT), "model.lerobot")
+
+
+def trained_network(
+    config: RunConfig, learner_state: dict[str, Any], network: FlowPolicy | None = None
+) -> FlowPolicy:
+    network = network or new_network(config)
     try:
         network.load_state_dict(learner_state["policy"])
     except (KeyError, RuntimeError) as error:
@@ -73,8 +100,10 @@ class TorchPolicy:
         self.network = network
         self.path = path
         self.chunking = model_of(config)[1]
-        self.robot = robot_from_record(config.robot)
-        self.attachments = {ROBOT_KEY: json.dumps(config.robot), TASKS_KEY: json.dumps(config.task_files)}
+        self.body = body_of(config)
+        attached = {ROBOT_KEY: config.robot, TASKS_KEY: config.task_files}
+        attached[SETTINGS_KEY] = within(config.settings, "task.")
+        self.attachments = {key: json.dumps(value) for key, value in attached.items()}
         stage = config.algo.removeprefix("vla-")
         stage = "rl" if stage in ("ppo", "grpo") else stage
         training = {
@@ -84,20 +113,34 @@ class TorchPolicy:
             "steps": steps,
         }
         about = {"task": config.task, "training": training, "vla": dataclasses.asdict(self.chunking)}
-        meta = describe_robot(self.robot, "vla", config.control_dt) | about
-        self.meta, self.joints = read_metadata(json.dumps(meta))
+        if isinstance(self.body, Robot):
+            self.robot = self.body
+            meta = describe_robot(self.robot, "vla", config.control_dt) | about
+            self.meta, self.joints = read_metadata(json.dumps(meta))
+        else:
+            self.meta = {"kind": "vla", "robot": None, "control_dt": config.control_dt} | about
+            entries = (f"state_{index}" for index in range(self.body.state_size))
+            self.joints = tuple(Joint(name, 0, 0, 0, (-math.inf, math.inf), 0) for name in entries)
 
     @torch.no_grad()
     def __call__(self, images: Image, joint_pos: Array, instructions: Sequence[str], noise: Array) -> Array:
         inputs = (
             *map(torch.tensor, (images, joint_pos)),
             self.network.backbone.read(instructions),
-            torch.tensor(noise),
+            torch.tensor(_enough_noise(noise, self.network.chunk_shape)),
         )
-        targets: Array = self.network(
-            *(each.to(self.network.context_centre.device) for each in inputs)
-        ).numpy(force=True)
+        targets: Array = self.network(*(each.to(self.network.codec.scale.device) for each in inputs)).numpy(
+            force=True
+        )
         return targets
+
+
+def _enough_noise(noise: Array, shape: tuple[int, int]) -> Array:
+    """Callers draw a number for each tick and joint. For a network that needs more, those seed the rest."""
+    if noise.shape[1] == shape[0] and noise.shape[2] >= shape[1]:
+        return noise[..., : shape[1]]
+    seeds = np.ascontiguousarray(noise, np.float32).reshape(len(noise), -1).view(np.uint32)
+    return np.stack([np.random.default_rng(seed).standard_normal(shape, np.float32) for seed in seeds])
 
 
 def load_policy(source: str | Path) -> TorchPolicy | ChunkPolicyFile:
@@ -122,6 +165,35 @@ def export_policy(run: str | Path, out: str | Path) -> Path:
     return policies.export_policy(run, out)
 
 
+@dataclasses.dataclass(frozen=True)
+class SavedNotes:
+    """What LeRobot's files have no place for, in a folder that twinstep saved."""
+
+    task: str
+    settings: dict[str, Any]
+    robot: dict[str, Any]
+    control_dt: float
+    model: dict[str, Any]
+    task_files: dict[str, Any]
+    format: int = 1
+
+    def __post_init__(self) -> None:
+        require_positive(self, "control_dt")
+
+
+def write_lerobot(config: RunConfig, network: FlowPolicy, folder: Path) -> None:
+    assert isinstance(network, LeRobotPolicy)
+    assert config.model
+    assert config.control_dt
+    # The folder is its own source now, and has the statistics itself.
+    settings = dataclasses.replace(model_of(config)[0], encoder=".")
+    chunking = dataclasses.replace(model_of(config)[1], encoder=".")
+    wiring = dataclasses.replace(_wiring(config), statistics=None)
+    model = config.model | model_record(settings, chunking) | {LEROBOT: dataclasses.asdict(wiring)}
+    notes = SavedNotes(config.task, within(config.settings, "task."), config.robot, config.control_dt, model)
+    loading.save(network.loaded, dataclasses.asdict(notes), folder)
+
+
 class _Graph(nn.Module):
     def __init__(self, network: FlowPolicy) -> None:
         super().__init__()
@@ -134,6 +206,10 @@ class _Graph(nn.Module):
 
 def write_policy(policy: TorchPolicy, path: Path) -> None:
     """It is refused if it does not act as the network does."""
+    require(
+        policy.config.robot,
+        "Only an arm's policy fits in a policy file. Run this one with `twinstep vla serve RUN`.",
+    )
     require(
         policy.network.settings.backbone == "small",
         "Only the small backbone fits in a policy file. Run this one with `twinstep vla serve RUN`.",

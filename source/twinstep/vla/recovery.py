@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
 import onnx
 import torch
@@ -12,10 +13,11 @@ from twinstep.records import read_record
 from twinstep.robot.files import robot_to_record
 from twinstep.run.config import RunConfig
 from twinstep.run.folder import RunFolder
-from twinstep.run.planning import new_config
-from twinstep.run.policies import find_policy, policy_robot
+from twinstep.run.planning import Changes, new_config
+from twinstep.run.policies import find_policy, foreign_format, policy_robot
 from twinstep.vla import policies
-from twinstep.vla.model import FlowPolicy, ModelSettings
+from twinstep.vla.foreign import foreign_config
+from twinstep.vla.model import LEROBOT, FlowPolicy, ModelSettings
 from twinstep_deploy.arm.policy import ChunkPolicyFile
 
 
@@ -32,6 +34,22 @@ def load_start(source: str | Path) -> tuple[RunConfig, FlowPolicy]:
     difference = policies.largest_difference(file, policies.TorchPolicy(config, network, 0))
     require(difference <= policies.TOLERANCE, failure)
     return config, network
+
+
+def read_start(
+    source: str | Path, task: str | None = None, changes: Changes | None = None
+) -> tuple[RunConfig, dict[str, Any]]:
+    """As `load_start`, or from LeRobot. It gives the weights, since LeRobot's network is too large to build twice."""
+    if foreign_format(source):
+        return foreign_config(str(source), task, changes or {}), {}
+    folder = RunFolder(Path(source))
+    if (
+        folder.config_file.is_file()
+        and policies.model_of(config := folder.read_config())[0].backbone == LEROBOT
+    ):
+        return config, folder.load_checkpoint()["learner"]["policy"]
+    config, network = load_start(source)
+    return config, network.state_dict()
 
 
 def _recover(file: ChunkPolicyFile) -> tuple[RunConfig, FlowPolicy]:

@@ -40,10 +40,12 @@ class SamplerSettings:
         steps = policy.settings.denoising_steps
         features = policy.settings.hidden_dims[-1]
         if self.sampler == "flow-sde":
-            return FlowSde(steps, self.noise_level)
+            return FlowSde(steps, self.noise_level, policy.scored)
         if self.sampler == "flow-shift":
-            return FlowShift(steps, self.noise_level * policy.codec.nudge(policy.chunk_shape[0]))
-        return FlowNoise(steps, self.noise_bounds, features, policy.action_size)
+            return FlowShift(
+                steps, self.noise_level * policy.codec.nudge(policy.chunk_shape[0]), policy.scored
+            )
+        return FlowNoise(steps, self.noise_bounds, features, policy.action_size, policy.scored)
 
 
 @dataclass(frozen=True)

@@ -7,38 +7,34 @@ from typing import Any
 
 import numpy as np
 
-from twinstep.env.adapters.chunked import vision
-from twinstep.env.adapters.mixture import quotas, require_alike, stored_name
-from twinstep.env.environment import Env
-from twinstep.env.registry import definitions, kept_task, load_task
-from twinstep.env.task import Task
+from twinstep.env.adapters.mixture import quotas, short_name, stored_name
+from twinstep.env.adapters.outside.task import is_gym
+from twinstep.env.registry import definitions, load_task
 from twinstep.errors import require, unknown
 from twinstep.learn import distributed
 from twinstep.robot import Robot, load_robot
-from twinstep.robot.arm_setup import at_table
-from twinstep.robot.files import robot_from_record, robot_to_record
-from twinstep.run.config import UNREGISTERED, RunConfig, is_registered, task_prefix
+from twinstep.run.config import UNREGISTERED, RunConfig, how_to_name, task_prefix
 from twinstep.run.launch import TrainResult, launch
 from twinstep.run.pipeline import open_pipeline
 from twinstep.run.planning import Changes, new_config, require_groups
+from twinstep.run.policies import foreign_format
 from twinstep.settings import flatten, override, restore, within
-from twinstep.sim.cameras import camera_names
 from twinstep.sim.scanned_scene import read_record
 from twinstep.taskfile.files import is_task_file
 from twinstep.twin.config import TwinConfig
-from twinstep.vla import imitation
-from twinstep.vla.dataset.reader import Dataset, recorded_robot
+from twinstep.vla import foreign, imitation
+from twinstep.vla.arenas import arena_of
+from twinstep.vla.dataset.reader import Dataset, own_notes
 from twinstep.vla.groups.distillation import DistillSettings
 from twinstep.vla.groups.grpo import GrpoSettings
 from twinstep.vla.groups.teachers import assign_teachers
-from twinstep.vla.model import ModelSettings
+from twinstep.vla.model import LEROBOT, Body, ModelSettings
 from twinstep.vla.pipelines import FlowPipeline
-from twinstep.vla.policies import model_of, model_record
+from twinstep.vla.policies import body_fields, body_of, model_of, model_record
 from twinstep.vla.pretraining import PretrainSettings
-from twinstep.vla.recovery import load_start
+from twinstep.vla.recovery import read_start
 from twinstep.vla.reinforcement import FlowPpoSettings
 from twinstep_deploy.arm.policy import Chunking
-from twinstep_deploy.arm.units import make_units
 
 USUAL_WORLDS = 128
 RL_SETTINGS = {"ppo": FlowPpoSettings, "grpo": GrpoSettings}
@@ -55,21 +51,20 @@ def pretrain(
 ) -> TrainResult:
     """Train the small backbone on a task's simulated labels. Give the run to `imitate` as its start."""
     changes = require_groups(settings, "task.", "learner.", "model.")
+    arena = arena_of(task)
     given = load_robot(robot) if robot else None
-    tasks = {Path(name).name: _changed(load_task(name, given), changes, "task.") for name in quotas(task)}
-    built = require_alike(tasks)
-    sizes = {vision(each).labels(Env(each, 1, sim="cpu", threads=1)).shape[1] for each in tasks.values()}
-    require(len(sizes) == 1, "Tasks that are pretrained together must have equally many labels.")
-    labels = sizes.pop() + (len(tasks) if len(tasks) > 1 else 0)
+    tasks = {short_name(name): _changed(arena.load(name, given), changes, "task.") for name in quotas(task)}
+    survey = arena.survey(tasks)
+    labels = arena.labels(tasks) + (len(tasks) if len(tasks) > 1 else 0)
     model = _model(ModelSettings(features=labels), changes)
     require(model.features == labels, "In pretraining, the task's labels decide model.features.")
-    arm = built.robot
-    units = make_units("rad", {name: arm.joint_range(name) for name in arm.motors})
-    pose = tuple(motor.default for motor in arm.motors.values())
-    chunking = Chunking(camera_names(arm), model.image_size, 1, model.encoder, pose, units)
-    values = _flattened(tasks, _changed(PretrainSettings(), changes, "learner."))
-    fields = {"model": model_record(model, chunking), "control_dt": built.control_dt, "settings": values}
-    return _launch("pretrain", task, task, arm, None, {}, options, task_files=definitions(tasks), **fields)
+    chunking = Chunking(survey.cameras, model.image_size, 1, model.encoder, survey.start_pose, survey.units)
+    usual = PretrainSettings(**arena.usual_learner("pretrain"))
+    values = _flattened(tasks, _changed(usual, changes, "learner."))
+    fields = {"model": model_record(model, chunking), "control_dt": survey.control_dt, "settings": values}
+    return _launch(
+        "pretrain", task, task, survey.body, None, {}, options, task_files=definitions(tasks), **fields
+    )
 
 
 @distributed.joined()
@@ -88,27 +83,33 @@ def imitate(
 ) -> TrainResult:
     """Imitate a LeRobotDataset. `start` is a policy whose backbone to keep, frozen unless the settings say not.
 
-    `cameras` maps the policy's names to the data set's.
+    It may be a LeRobot policy, whose expert is fine-tuned. `cameras` maps the policy's names to the data set's.
     """
     changes = require_groups(settings, "learner.", "model.")
     require(not (start and backbone), "--start decides the backbone. Leave --backbone out.")
-    arm = at_table(load_robot(robot)) if robot else recorded_robot(Path(data)) or load_robot("so101")
-    parent, network = load_start(start) if start else (None, None)
-    model = _model(network.settings if network else ModelSettings.usual(backbone or "small"), changes)
-    dataset = Dataset(
-        data, arm, units=units, calibration=calibration, cameras=cameras, image_size=model.image_size
+    arena = arena_of(task or own_notes(Path(data))["task"] or UNREGISTERED)
+    arm = arena.demonstrated(robot, Path(data))
+    parent, weights = read_start(start) if start else (None, {})
+    dataset = Dataset(data, arm, units=units, calibration=calibration, cameras=cameras)
+    usual = model_of(parent)[0] if parent else ModelSettings.usual(backbone or "small")
+    seconds = arena.chunk_seconds(1 / dataset.fps)
+    learner = imitation.FROZEN if parent or usual.backbone != "small" else imitation.ImitationSettings()
+    wiring: dict[str, Any] = {}
+    if usual.backbone == LEROBOT:
+        usual, wiring = foreign.refitted(usual, dataset, seconds or ModelSettings.chunk_seconds)
+        model = foreign.changed(usual, changes)
+        learner, options = foreign.suited("sft", learner, options, UNREGISTERED)
+    else:
+        model = _model(dataclasses.replace(usual, chunk_seconds=seconds or usual.chunk_seconds), changes)
+        weights = within(weights, "backbone.")
+        if parent:
+            _fit_to_start(start, parent, model, dataset)
+    learner = _changed(learner, changes, "learner.")
+    require(
+        model.backbone == "small" or not learner.train_backbone,
+        f"The {model.backbone} backbone stays frozen.",
     )
-    inherited = {}
-    if parent and network:
-        same = list(parent.robot["motors"]) == list(arm.motors)
-        require(same, f"{start} is for {parent.robot['name']}, and the data set for {arm.name}.")
-        for name in ("backbone", "encoder", "image_size", "features"):
-            require(getattr(model, name) == getattr(network.settings, name), f"--start decides model.{name}.")
-        dataset.choose_cameras(model_of(parent)[1].cameras)
-        inherited = within(network.state_dict(), "backbone.")
-    frozen = parent or model.backbone != "small"
-    learner = _changed(imitation.FROZEN if frozen else imitation.ImitationSettings(), changes, "learner.")
-    require(model.backbone == "small" or not learner.train_backbone, "The smolvlm backbone stays frozen.")
+    require(not (wiring and learner.context_noise), "A LeRobot policy takes no --learner.context-noise.")
     dataset.require_videos()
     if options.get("scene"):
         read_record(Path(options["scene"]))  # it is not needed until the training is over
@@ -117,7 +118,7 @@ def imitate(
     pose = tuple(np.mean(firsts, 0).tolist())
     chunking = Chunking(tuple(dataset.cameras), model.image_size, length, model.encoder, pose, dataset.units)
     fields = {
-        "model": model_record(model, chunking),
+        "model": model_record(model, chunking) | wiring,
         "control_dt": 1 / dataset.fps,
         "settings": _flattened({}, learner),
     }
@@ -125,8 +126,20 @@ def imitate(
     files = {name: load_task(name, arm) for name in quotas(task) if is_task_file(name)} if task else {}
     fields["task_files"] = definitions(files) if task else dataset.task_files
     return _launch(
-        "sft", task or dataset.task or UNREGISTERED, task, arm, parent, inherited, options, **fields
+        "sft", task or dataset.task or UNREGISTERED, task, dataset.body, parent, weights, options, **fields
     )
+
+
+def _fit_to_start(start: object, parent: RunConfig, model: ModelSettings, dataset: Dataset) -> None:
+    settings, chunking = model_of(parent)
+    body = body_of(parent)
+    own = dataset.body
+    arms = isinstance(body, Robot) and isinstance(own, Robot) and list(body.motors) == list(own.motors)
+    named = [each.name if isinstance(each, Robot) else each for each in (body, own)]
+    require(arms or body == own, f"{start} is for {named[0]}, and the data set for {named[1]}.")
+    for name in ("backbone", "encoder", "image_size", "features"):
+        require(getattr(model, name) == getattr(settings, name), f"--start decides model.{name}.")
+    dataset.choose_cameras(chunking.cameras)
 
 
 def reinforce(
@@ -162,39 +175,50 @@ def distill(
 def _continue(
     algo: str, start: str | Path, task: str | None, usual: Any, options: dict[str, Any], **fields: Any
 ) -> TrainResult:
-    changes = require_groups(options.pop("settings", None), "task.", "learner.")
-    parent, network = load_start(start)
+    groups = ("task.", "learner.", *["model."] * bool(foreign_format(start)))
+    changes = require_groups(options.pop("settings", None), *groups)
+    foreign.require_task(start, task)
+    parent, weights = read_start(start, task, changes)
+    backbone = model_of(parent)[0].backbone
     require(
         parent.algo != "vla-pretrain",
         f"{start} has only a backbone. Give it to `twinstep vla sft --start` first.",
     )
     own = quotas(parent.task)
     require(
-        task or all(is_registered(name) or name in parent.task_files for name in own),
-        "This run has no registered task. Name one, or its file, with --task.",
+        task or parent.knows_its_tasks(),
+        f"This run's task is {parent.task}. {how_to_name(parent.task)}"
+        if is_gym(parent.task)
+        else "This run has no registered task. Name one, or its file, with --task.",
     )
-    robot = robot_from_record(parent.robot)
+    arena = arena_of(task or parent.task)
+    robot = body_of(parent)
+    plain = isinstance(robot, Robot) and backbone != LEROBOT
+    require(algo in RL_SETTINGS or plain, "Distillation takes neither gym: tasks nor a LeRobot student.")
     tasks = {}
     for source in quotas(task or parent.task):
-        name = Path(source).name
+        name = short_name(source)
         inherited = parent.settings if name in own else {}  # another task keeps its own
-        built = kept_task(source, {} if task else parent.task_files, robot)
+        built = arena.load(source, robot, None if task else parent.task_files)
         tasks[name] = _changed(restore(built, inherited, task_prefix(name, len(own))), changes, "task.")
-    require_alike(tasks)
-    if algo in RL_SETTINGS and network.settings.backbone == "smolvlm":
+    arena.require_alike(tasks)
+    usual = dataclasses.replace(usual, **arena.usual_learner(algo))
+    if backbone == LEROBOT:
+        usual, options = foreign.suited(algo, usual, options, task or parent.task)
+    if algo in RL_SETTINGS and backbone == "smolvlm":
         usual = dataclasses.replace(
             usual, learning_rate=5e-6
         )  # with a thousand inputs, a usual step wrecks it
     fields |= {"model": parent.model, "control_dt": parent.control_dt, "task_files": definitions(tasks)}
     fields["settings"] = _flattened(tasks, _changed(usual, changes, "learner."))
-    return _launch(algo, task or parent.task, task, robot, parent, network.state_dict(), options, **fields)
+    return _launch(algo, task or parent.task, task, robot, parent, weights, options, **fields)
 
 
 def _launch(
     algo: str,
     name: str,
     source: str | None,
-    robot: Robot,
+    body: Body,
     parent: RunConfig | None,
     weights: dict[str, Any],
     options: dict[str, Any],
@@ -202,7 +226,8 @@ def _launch(
 ) -> TrainResult:
     for option in options.keys() - OPTIONS:
         raise TypeError(f"unexpected keyword argument {option!r}")
-    given: dict[str, Any] = {"num_envs": USUAL_WORLDS, "seed": 0, "steps": None, "minutes": None} | options
+    given: dict[str, Any] = {"num_envs": USUAL_WORLDS, "seed": 0, "steps": None, "minutes": None}
+    given |= arena_of(name).options(name, options)
     out = given.pop("out", None)
     reporting: dict[str, Any] = {key: given.pop(key) for key in ("video", "on_progress") if key in given}
     twin = (parent.twin_config() if parent else TwinConfig()).changed(
@@ -212,9 +237,8 @@ def _launch(
         worlds = USUAL_WORLDS if algo == "sft" else max(USUAL_WORLDS, given["num_envs"])
         given["steps"] = fields["settings"]["learner.steps"] * worlds * distributed.size() // USUAL_WORLDS
     fields |= {"scene": twin.scene, "twin": dataclasses.asdict(twin.fit) if twin.fit else None}
-    config = new_config(
-        task=stored_name(name), algo=f"vla-{algo}", robot=robot_to_record(robot), **given, **fields
-    )
+    fields |= body_fields(body, fields["model"])
+    config = new_config(task=stored_name(name), algo=f"vla-{algo}", **given, **fields)
     pipeline = open_pipeline(config, source)
     assert isinstance(pipeline, FlowPipeline)
     pipeline.network.load_state_dict(pipeline.network.state_dict() | weights)
@@ -232,7 +256,7 @@ def _model(usual: ModelSettings, changes: Changes) -> ModelSettings:
     return dataclasses.replace(model, encoder=str(folder.resolve())) if folder.is_dir() else model
 
 
-def _flattened(tasks: dict[str, Task], learner: object) -> dict[str, Any]:
+def _flattened(tasks: dict[str, Any], learner: object) -> dict[str, Any]:
     values = flatten(learner, "learner.")
     for name, task in tasks.items():
         values |= flatten(task, task_prefix(name, len(tasks)))

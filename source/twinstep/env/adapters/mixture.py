@@ -7,6 +7,7 @@ from typing import Any
 from torch import Tensor
 
 from twinstep.env.adapters.chunked import Worlds, vision
+from twinstep.env.adapters.outside.task import is_gym
 from twinstep.env.registry import is_file
 from twinstep.env.task import Task
 from twinstep.errors import require
@@ -24,8 +25,14 @@ def quotas(tasks: str) -> dict[str, float]:
     found = {name.strip(): _number(quota) if equals else 1.0 for name, equals, quota in entries}
     sound = all(found) and all(0 < quota <= 1000 for quota in found.values())
     require(sound, f"Cannot read {tasks!r:.200}. Write tasks and quotas as in so101-lift,so101-push=2.")
-    require(len({Path(name).name for name in found}) == len(entries), "Name each task only once.")
+    require(len(set(map(short_name, found))) == len(entries), "Name each task only once.")
+    require(len(set(map(is_gym, found))) == 1, "gym: tasks cannot be mixed with twinstep's own.")
     return found
+
+
+def short_name(task: str) -> str:
+    """Without a task file's folder. The slash in a Gymnasium ID follows a namespace."""
+    return task if is_gym(task) else Path(task).name
 
 
 def _number(text: str) -> float:
@@ -38,7 +45,7 @@ def _number(text: str) -> float:
 def stored_name(tasks: str) -> str:
     """Without the folders of task files, which a run must not follow."""
     entries = quotas(tasks).items()
-    return ",".join(Path(name).name + (f"={quota:g}" if quota != 1 else "") for name, quota in entries)
+    return ",".join(short_name(name) + (f"={quota:g}" if quota != 1 else "") for name, quota in entries)
 
 
 def share_out(tasks: str, total: int, unit: int, what: str) -> dict[str, int]:

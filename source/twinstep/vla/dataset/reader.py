@@ -18,6 +18,7 @@ from twinstep.vla.dataset import layout
 from twinstep.vla.dataset.angles import Angles, Values
 from twinstep.vla.dataset.index import Index, opened_json, reading
 from twinstep.vla.dataset.layout import ACTION, CAMERA, STATE, Episode
+from twinstep.vla.dataset.plain import PlainNumbers
 from twinstep.vla.dataset.video import read_frames
 from twinstep_deploy.arm.images import Image, fit_image
 from twinstep_deploy.arm.units import Units
@@ -26,12 +27,15 @@ _BOOKKEEPING = ("timestamp", "frame_index", "episode_index", "index", "task_inde
 
 
 class Dataset:
-    """`cameras` maps the names that we use to the data set's own. By default all are kept, as they are named."""
+    """`cameras` maps the names that we use to the data set's own. By default all are kept, as they are named.
+
+    Without a robot, states and actions are taken as they are.
+    """
 
     def __init__(
         self,
         folder: str | Path,
-        robot: Robot,
+        robot: Robot | None,
         *,
         units: str | Units | None = None,
         calibration: str | Path | None = None,
@@ -46,16 +50,18 @@ class Dataset:
         notes.read.append(
             f"{len(self)} episodes of format {self._index.version}, at {self.fps:g} frames a second"
         )
-        ranges = {name: robot.joint_range(name) for name in robot.motors}
+        ranges = {name: robot.joint_range(name) for name in robot.motors} if robot else {}
+        features = self._index.features
         with reading(self.folder / "meta/info.json"):
-            self._angles = Angles(self.folder, self._index.features, ranges, notes)
+            self._angles = Angles(self.folder, features, ranges, notes) if robot else PlainNumbers(features)
+            self.body = robot or PlainNumbers(features).interface
         pictured = [key for key, kind in self._index.kinds.items() if kind in ("video", "image")]
         self._keys = {key.removeprefix(CAMERA): key for key in pictured}
         self.cameras = {ours: theirs.removeprefix(CAMERA) for ours, theirs in (cameras or {}).items()}
         self.cameras = self.cameras or {name: name for name in self._keys}
         for name in set(self.cameras.values()) - set(self._keys):
             raise unknown("camera in the data set:", name, self._keys)
-        noted = self._read_own_notes()
+        noted = own_notes(self.folder)
         self.task: str | None = noted["task"]
         self.task_files: dict[str, Any] = _setup(self.folder).get("tasks", {})
         self._files: dict[int, Path] = {}
@@ -87,6 +93,20 @@ class Dataset:
                 images[ours] = self._stored_images(index, key)
         return episode._replace(images=images)
 
+    @property
+    def frames(self) -> int:
+        return sum(int(episode["length"]) for episode in self._index.episodes)
+
+    def frame_shapes(self) -> dict[str, tuple[int, int]]:
+        """The rows and columns of the chosen cameras as they were recorded, by their features' keys."""
+        shapes = {}
+        with reading(self.folder / "meta/info.json"):
+            for key in (self._keys[name] for name in self.cameras.values()):
+                shape = [int(side) for side in self._index.features[key]["shape"]]
+                rows, columns = shape[1:] if shape[0] <= 4 else shape[:2]
+                shapes[key] = (rows, columns)
+        return shapes
+
     def choose_cameras(self, names: Sequence[str]) -> None:
         require(
             set(names) <= set(self.cameras),
@@ -115,7 +135,7 @@ class Dataset:
                 for key in (STATE, ACTION)
             )
             require(
-                np.isfinite([states, actions]).all(),
+                np.isfinite(states).all() and np.isfinite(actions).all(),
                 f"In {path}, an angle of episode {index} is not a number. Remove that episode with LeRobot.",
             )
         with reading(self.folder / "meta/tasks"):
@@ -178,20 +198,21 @@ class Dataset:
                 "meta/info.json. Correct fps there.",
             )
 
-    def _read_own_notes(self) -> dict[str, Any]:
-        path = self.folder / layout.OWN_NOTES
-        if not path.exists():
-            return {"units": None, "task": None, "offsets": {}}
-        with opened_json(path) as notes:
-            version = notes.get("format", layout.OWN_FORMAT)
-            require(version == layout.OWN_FORMAT, f"{self.folder} is from a later twinstep. Upgrade.")
-            known = ("format", "units", "task", "offsets")
-            for key in notes.keys() - set(known):
-                raise unknown(f"entry in {path}:", key, known)
-            offsets = {name: float(degrees) for name, degrees in notes.get("offsets", {}).items()}
-            return {name: notes.get(name) and str(notes[name]) for name in ("units", "task")} | {
-                "offsets": offsets
-            }
+
+def own_notes(folder: Path) -> dict[str, Any]:
+    path = folder / layout.OWN_NOTES
+    if not path.exists():
+        return {"units": None, "task": None, "offsets": {}}
+    with opened_json(path) as notes:
+        version = notes.get("format", layout.OWN_FORMAT)
+        require(version == layout.OWN_FORMAT, f"{folder} is from a later twinstep. Upgrade.")
+        known = ("format", "units", "task", "offsets")
+        for key in notes.keys() - set(known):
+            raise unknown(f"entry in {path}:", key, known)
+        offsets = {name: float(degrees) for name, degrees in notes.get("offsets", {}).items()}
+        return {name: notes.get(name) and str(notes[name]) for name in ("units", "task")} | {
+            "offsets": offsets
+        }
 
 
 def recorded_robot(folder: Path) -> Robot | None:

@@ -31,7 +31,7 @@ Table = dict[str, np.ndarray]
 def write_dataset(
     folder: Path,
     episodes: Iterable[Episode],
-    robot: Robot,
+    robot: Robot | None,
     control_dt: float,
     task: str,
     task_files: dict[str, Any] | None = None,
@@ -125,7 +125,7 @@ class _Writer:
         self._frames += count
         return row | {"dataset_from_index": self._frames - count, "dataset_to_index": self._frames}, table
 
-    def finish(self, robot: Robot, task: str, task_files: dict[str, Any]) -> None:
+    def finish(self, robot: Robot | None, task: str, task_files: dict[str, Any]) -> None:
         self._write_table("meta/episodes/chunk-000/file-000.parquet", arrow.Table.from_pylist(self._rows))
         tasks = arrow.table({"task_index": list(self._tasks.values()), "task": list(self._tasks)})
         # LeRobot reads this with pandas, and wants the sentences as the index.
@@ -136,26 +136,24 @@ class _Writer:
         ]
         pandas = {"index_columns": ["task"], "column_indexes": [], "columns": columns}
         self._write_table("meta/tasks.parquet", tasks.replace_schema_metadata({"pandas": json.dumps(pandas)}))
-        documents = {
+        units = "rad" if robot else layout.NO_UNITS.name
+        documents: dict[str, Any] = {
             "meta/info.json": self._info(robot),
             "meta/stats.json": {name: _statistics(values) for name, values in _joined(self._tables).items()},
-            layout.OWN_NOTES: {"format": layout.OWN_FORMAT, "units": "rad", "task": task},
-            layout.OWN_SETUP: {
-                "format": layout.OWN_FORMAT,
-                "robot": robot_to_record(robot),
-                "tasks": task_files,
-            },
+            layout.OWN_NOTES: {"format": layout.OWN_FORMAT, "units": units, "task": task},
         }
+        if robot:
+            setup = {"format": layout.OWN_FORMAT, "robot": robot_to_record(robot), "tasks": task_files}
+            documents[layout.OWN_SETUP] = setup
         for name, document in documents.items():
             (self._folder / name).write_text(json.dumps(document, indent=1))
 
-    def _info(self, robot: Robot) -> dict[str, Any]:
-        angles = {
-            "dtype": "float32",
-            "shape": [len(robot.motors)],
-            "names": [f"{x}.pos" for x in robot.motors],
+    def _info(self, robot: Robot | None) -> dict[str, Any]:
+        joints = [f"{x}.pos" for x in robot.motors] if robot else None
+        features: dict[str, Any] = {
+            key: {"dtype": "float32", "shape": [self._tables[0][key].shape[1]], "names": joints}
+            for key in (ACTION, STATE)
         }
-        features: dict[str, Any] = {ACTION: angles, STATE: angles}
         for key, (height, width, channels) in self._shapes.items():
             video = {"height": height, "width": width, "channels": channels, "fps": self._fps}
             video_info = video | {"codec": "h264", "pix_fmt": "yuv444p", "is_depth_map": False}
@@ -175,7 +173,7 @@ class _Writer:
             }
         return {
             "codebase_version": layout.VERSION,
-            "robot_type": robot.name,
+            "robot_type": robot and robot.name,
             "total_episodes": len(self._rows),
             "total_frames": self._frames,
             "total_tasks": len(self._tasks),

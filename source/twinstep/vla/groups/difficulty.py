@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from twinstep.env.snapshots import Snapshot, join, pick
+from twinstep.env.snapshots import Snapshot, count, join, pick
 from twinstep.errors import require, require_shares
 from twinstep.randomness import Random
 
@@ -23,9 +23,9 @@ class Groups(NamedTuple):
 
 
 def even_groups(fresh: Snapshot, size: int) -> Groups:
-    count = len(fresh["qpos"]) // size
+    groups = count(fresh) // size
     return Groups(
-        pick(fresh, torch.arange(count)), torch.full((count,), size), torch.ones(count, dtype=torch.bool)
+        pick(fresh, torch.arange(groups)), torch.full((groups,), size), torch.ones(groups, dtype=torch.bool)
     )
 
 
@@ -58,7 +58,7 @@ class Profile:
 
     def plan(self, fresh: Snapshot) -> Groups:
         settings = self._settings
-        worlds = len(fresh["qpos"])
+        worlds = count(fresh)
         unit = self._settings.profile_size
         if not self._known:
             return even_groups(fresh, unit)

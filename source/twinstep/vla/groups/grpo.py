@@ -19,7 +19,7 @@ from twinstep.vla.flow import Chain, Sampler
 from twinstep.vla.groups import advantages
 from twinstep.vla.groups.difficulty import DifficultySettings, Groups, Profile, even_groups
 from twinstep.vla.groups.pace import draw_paces, learn_pace
-from twinstep.vla.groups.worker import RolloutWorker, measures, record_arm
+from twinstep.vla.groups.worker import RolloutWorker, measures
 from twinstep.vla.learner import FlowLearner
 from twinstep.vla.model import FlowPolicy
 from twinstep.vla.reinforcement import SamplerSettings
@@ -126,10 +126,12 @@ class Grpo(FlowLearner):
             self._update()
         advantage = self._take_in(plans, played(), version).to(self.device)
         rate = settings.pace_rate * (1 - min(1.0, self.share_done()))
-        learn_pace(codec, torch.cat(list(paces.values())), advantage, rate)
-        self.note(pace=codec.pace[1, :3].mean().exp())
+        if codec.pace.numel():
+            learn_pace(codec, torch.cat(list(paces.values())), advantage, rate)
+            self.note(pace=codec.pace[1, :3].mean().exp())
         if not settings.max_staleness:
             self._update()
+            self.batches = []  # no later update reads it, and a large backbone's would swell the checkpoints
 
     def _take_in(
         self, plans: dict[str, Groups], played: dict[str, tuple[Drawn, Episodes]], version: int
@@ -266,6 +268,6 @@ def _explore_task(
         return policy.targets(chain.points[:, -1], angles, paces[rows])
 
     worlds.env.set_state(pick(groups.starts, group))
-    episodes = rollout(worlds.env, act, record_arm)
+    episodes = rollout(worlds.env, act, worker.record)
     worker.score(task, episodes, groups.fresh[group].to(worlds.env.device))
     return Drawn(*map(torch.cat, zip(*drawn, strict=True))), episodes

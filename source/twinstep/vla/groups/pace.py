@@ -9,20 +9,20 @@ from torch import Tensor
 
 from twinstep.learn import distributed
 from twinstep.randomness import Random
-from twinstep.vla.action_transform import ActionTransform
+from twinstep.vla.model import Codec
 
 _WIDEST = math.log(2.5)
 _OPEN_SHARE = 0.25  # of the noise. With the jaw open the arm is aiming, which a wrong pace spoils.
 
 
-def draw_paces(codec: ActionTransform, count: int, noise: float, random: Random) -> Tensor:
+def draw_paces(codec: Codec, count: int, noise: float, random: Random) -> Tensor:
     """Each rollout's departure from `codec.pace`."""
     draws = noise * random.normal(count, *codec.pace.shape)
     draws[:, 0] *= _OPEN_SHARE
     return draws
 
 
-def learn_pace(codec: ActionTransform, draws: Tensor, advantage: Tensor, rate: float) -> None:
+def learn_pace(codec: Codec, draws: Tensor, advantage: Tensor, rate: float) -> None:
     """A step along the natural policy gradient of the draws' mean."""
     codec.pace.add_(rate * distributed.average((advantage[:, None, None] * draws).mean(0))).clamp_(
         -_WIDEST, _WIDEST

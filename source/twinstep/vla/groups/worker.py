@@ -37,6 +37,10 @@ class RolloutWorker(Mixture):
             starts[name] = env.get_state() | {"physics": env.random.permutation(env.num_envs)}
         return starts
 
+    @staticmethod
+    def record(env: Any) -> dict[str, Tensor]:
+        return record_arm(env)
+
     def perceive(self, worlds: Worlds, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The policy's context in these worlds, and the images and angles behind it."""
         seen = (

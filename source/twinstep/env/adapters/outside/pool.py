@@ -41,7 +41,7 @@ class Pool:
         self.names = [name for name in tasks for _ in range(counts[name])]
         """Of each world's task."""
         self.image_size = image_size
-        self._timeout = _timeout()
+        self.timeout = _timeout()
         self._workers: list[_Worker] = []
         self.close = weakref.finalize(self, _close, self._workers)
         try:
@@ -71,7 +71,7 @@ class Pool:
         shares: dict[_Worker, list[tuple[int, Any]]] = {}
         for world, own in zip(worlds, [()] * len(worlds) if arguments is None else arguments, strict=True):
             shares.setdefault(self._workers[world % len(self._workers)], []).append((world, own))
-        results = {}
+        results: dict[int, Any] = {}
         with self._deadline() as late:
             try:
                 for worker, share in shares.items():
@@ -95,7 +95,7 @@ class Pool:
             for worker in self._workers:
                 worker.kill()
 
-        timer = threading.Timer(self._timeout, give_up)
+        timer = threading.Timer(self.timeout, give_up)
         timer.daemon = True
         timer.start()
         try:
@@ -109,7 +109,7 @@ class Pool:
     def _loss(self, worker: "_Worker", name: str, method: str, late: bool) -> TwinstepError:
         if late:
             return TwinstepError(
-                f"A worker of {name} gave no answer to `{method}` in {self._timeout:g} s, and was ended. "
+                f"A worker of {name} gave no answer to `{method}` in {self.timeout:g} s, and was ended. "
                 f"If it is only slow, raise {TIMEOUT_VARIABLE}."
             )
         return TwinstepError(
@@ -194,5 +194,7 @@ def _timeout() -> float:
         seconds = float(os.environ.get(TIMEOUT_VARIABLE, _USUAL_TIMEOUT))
     except ValueError:
         seconds = 0
-    require(0 < seconds < 1e6, f"{TIMEOUT_VARIABLE} must be a number of seconds, above 0 and below a million.")
+    require(
+        0 < seconds < 1e6, f"{TIMEOUT_VARIABLE} must be a number of seconds, above 0 and below a million."
+    )
     return seconds

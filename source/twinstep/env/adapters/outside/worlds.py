@@ -73,7 +73,9 @@ class GymWorlds:
 
     def require_fit(self, interface: Interface) -> None:
         own = self.description
-        require(own.interface == interface, f"{self.names[0]} has {own.interface}, and the policy {interface}.")
+        require(
+            own.interface == interface, f"{self.names[0]} has {own.interface}, and the policy {interface}."
+        )
         require(
             set(self.cameras) <= set(own.cameras),
             f"The policy's cameras are {', '.join(self.cameras)}, and {self.names[0]} has {', '.join(own.cameras)}.",

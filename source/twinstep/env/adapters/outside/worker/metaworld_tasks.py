@@ -11,13 +11,14 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from .world import UnsuitableError
+from .wire import UnsuitableError
 
 if sys.platform == "linux":  # MuJoCo reads this when it is imported
     os.environ.setdefault("MUJOCO_GL", "egl")
 
 import metaworld
 import mujoco
+from gymnasium.envs.mujoco import MujocoEnv
 from metaworld.policies import ENV_POLICY_MAP
 
 _SENTENCES = {
@@ -40,7 +41,7 @@ _LARGEST_IMAGE = 512
 _painters: dict[tuple[str, str], _Painter] = {}
 
 
-class MetaWorld(gymnasium.Env):  # type: ignore[type-arg]
+class MetaWorld(gymnasium.Env):
     """Every seed draws a new start and goal, where the benchmark keeps fifty a task."""
 
     def __init__(self, task: str, scene: str = "plain") -> None:
@@ -69,11 +70,13 @@ class MetaWorld(gymnasium.Env):  # type: ignore[type-arg]
         env = self._env
         if seed is not None:
             env.seed(seed)
-        # Its reset places things twice, and the first observation is right only if both draws are the same.
+        # As its own reset, which places things twice. The first time draws where, and the second keeps to that.
+        env.curr_path_length = 0
         env._freeze_rand_vec = False
         env.reset_model()
         env._freeze_rand_vec = True
-        self._truth, info = env.reset()
+        self._truth, info = MujocoEnv.reset(env)
+        self._truth[18:36] = env._prev_obs = self._truth[:18].copy()
         return self._observe(), info
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
@@ -144,6 +147,8 @@ class _Painter:
             getattr(self._model, name)[:] = getattr(env.model, name)
         self._data.qpos[:] = env.data.qpos
         mujoco.mj_kinematics(self._model, self._data)
+        for name, place in env._target_site_config:  # as each step does with the goal's marker
+            self._data.site(name).xpos[:] = place[:3]
         mujoco.mj_comPos(self._model, self._data)
         mujoco.mj_camlight(self._model, self._data)
 
@@ -193,6 +198,9 @@ def _simplify(model: Any) -> None:
     for geom, body in enumerate(model.geom_bodyid):
         if not body or (model.body_rootid[body] in scenery and hand not in _line(model, body)):
             model.geom_group[geom] = _HIDDEN
+    for site, body in enumerate(model.site_bodyid):
+        if model.body_rootid[body] in scenery and hand not in _line(model, body):
+            model.site_group[site] = _HIDDEN
     top = model.body("tablelink").geomadr[0]
     model.geom_group[top] = 0
     model.geom_matid[top] = -1

@@ -48,7 +48,7 @@ def _answer(worlds: dict[int, Any], request: dict[str, Any]) -> dict[str, Any]:
 
 
 def _blame(error: Exception) -> str:
-    if type(error).__name__ == "UnsuitableError":
+    if isinstance(error, wire.UnsuitableError):
         return str(error)
     if isinstance(error, ModuleNotFoundError):
         remedy = "Install it there, or name another interpreter in TWINSTEP_GYM_PYTHON."

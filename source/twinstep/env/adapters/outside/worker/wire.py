@@ -15,6 +15,10 @@ _DTYPES = ("uint8", "float32")
 _MAX_BYTES = 1 << 28
 
 
+class UnsuitableError(Exception):
+    """Its message goes to the user as it is."""
+
+
 def send(pipe: IO[bytes], message: Any) -> None:
     arrays: list[bytes] = []
 

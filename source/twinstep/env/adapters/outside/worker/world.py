@@ -11,13 +11,11 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+from .wire import UnsuitableError
+
 _USUAL_RATE = 10
 _USUAL_LIMIT = 1000
 _OWN_STATE = "agent_pos"  # LeRobot's name for what the robot knows of itself
-
-
-class UnsuitableError(Exception):
-    """Its message is for the user."""
 
 
 class World:
@@ -35,7 +33,9 @@ class World:
             self.env.close()
             self.env = _make(name, {**settings["options"], "render_mode": "rgb_array"})
         if not isinstance(self.env.action_space, (spaces.Box, spaces.Discrete)):
-            raise UnsuitableError(f"Its actions are {self.env.action_space}. Wrap them as a Box or a Discrete.")
+            raise UnsuitableError(
+                f"Its actions are {self.env.action_space}. Wrap them as a Box or a Discrete."
+            )
         spec = self.env.spec
         self._limit = settings["max_steps"] or (spec and spec.max_episode_steps) or _USUAL_LIMIT
         self._enough = settings["success_return"]

@@ -1,0 +1,1 @@
+"""What a flow policy needs to act in `gym:ID` tasks, which have no twinstep robot."""
