@@ -54,7 +54,13 @@ def recorded(tmp_path_factory):
 @pytest.fixture(scope="module")
 def learned(recorded):
     out = recorded.folder.with_name("sft")
-    return vla.imitate(recorded.folder, out=out, steps=19_200, settings=SMALL, **BRIEF).folder
+    return vla.imitate(
+        recorded.folder,
+        out=out,
+        steps=16_000,
+        settings=SMALL | {"learner.learning_rate": 8e-3, "learner.batch_size": 32},
+        **BRIEF,
+    ).folder
 
 
 def pool_of(name, count=1, processes=1, **settings):
@@ -166,7 +172,7 @@ def test_another_interpreter_needs_only_gymnasium_and_numpy(monkeypatch, tmp_pat
     venv.create(tmp_path / "bare", symlinks=True)
     monkeypatch.setenv(PYTHON_VARIABLE, str(tmp_path / "bare/bin/python"))
     monkeypatch.setenv("PYTHONPATH", f"{tmp_path}{os.pathsep}{Path(__file__).parent}")
-    with pytest.raises(TwinstepError, match=f"bare/bin/python lacks a package.*{PYTHON_VARIABLE}"):
+    with pytest.raises(TwinstepError, match=r"No module named 'numpy'.*bare/bin/python"):
         pool_of(REACH)
     for name in ("gymnasium", "numpy", "cloudpickle", "typing_extensions", "farama_notifications"):
         origin = Path(importlib.util.find_spec(name).origin)

@@ -66,7 +66,7 @@ def test_our_sampler_answers_as_lerobot_does(toys, kind):
     for index, other in enumerate(
         (255 - seen[0], -seen[1], SENTENCES[::-1])
     ):  # each input matters more than that
-        assert np.abs(policy(*seen[:index], other, *seen[index + 1 :]) - ours).max() > 2e-5 or kind == "pi05"
+        assert np.abs(policy(*seen[:index], other, *seen[index + 1 :]) - ours).max() > 2e-5
 
 
 @pytest.mark.parametrize("sampler", ["flow-sde", "flow-noise", "flow-shift"])

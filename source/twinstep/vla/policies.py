@@ -190,7 +190,14 @@ def write_lerobot(config: RunConfig, network: FlowPolicy, folder: Path) -> None:
     chunking = dataclasses.replace(model_of(config)[1], encoder=".")
     wiring = dataclasses.replace(_wiring(config), statistics=None)
     model = config.model | model_record(settings, chunking) | {LEROBOT: dataclasses.asdict(wiring)}
-    notes = SavedNotes(config.task, within(config.settings, "task."), config.robot, config.control_dt, model)
+    notes = SavedNotes(
+        config.task,
+        within(config.settings, "task."),
+        config.robot,
+        config.control_dt,
+        model,
+        config.task_files,
+    )
     loading.save(network.loaded, dataclasses.asdict(notes), folder)
 
 

@@ -42,7 +42,7 @@ class GymArena:
     def load(self, source: str, body: Body | None = None, kept: dict[str, Any] | None = None) -> GymTask:
         require(
             not isinstance(body, Robot),
-            f"{source} brings its own robot. It takes neither --robot nor an arm's policy.",
+            f"{source} brings its own robot. Give it no arm or arm's policy.",
         )
         return load_gym_task(source)
 

@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import dataclass, field
+from operator import methodcaller
 from typing import Any, NamedTuple
 
 import torch
@@ -113,7 +114,7 @@ class Grpo(FlowLearner):
             task: self._profiles[task].plan(fresh)
             if settings.by_difficulty
             else even_groups(fresh, settings.group_size)
-            for task, fresh in collector.run(RolloutWorker.fresh_starts).items()
+            for task, fresh in collector.run(methodcaller("fresh_starts")).items()
         }
         version = self.ticks
         codec = self.policy.codec
