@@ -149,6 +149,20 @@ def test_grpo_changes_the_expert_in_a_gym_task(toys, sampler, tmp_path):
     assert np.abs(theirs(run.policy, *seen) - theirs(toys["smolvla"], *seen)).max() > 1e-3
 
 
+def test_lerobot_reads_the_demonstrations_of_a_gym_task(tmp_path):
+    from lerobot.datasets import LeRobotDataset
+
+    folder = vla.record_demonstrations(REACH, tmp_path / "data", episodes=2, image_size=16).folder
+    frame = LeRobotDataset("someone/reach", root=folder, video_backend="pyav")[5]
+    episode = vla.Dataset(folder, None, image_size=16)[1]
+    assert frame["task"] == "go to the goal"
+    np.testing.assert_array_equal(frame["action"], episode.actions[1])
+    np.testing.assert_array_equal(frame["observation.state"], episode.states[1])
+    np.testing.assert_allclose(
+        255 * frame["observation.images.top"].permute(1, 2, 0), episode.images["top"][1], atol=4
+    )
+
+
 def test_a_checkpoint_in_degrees_with_wide_cameras_of_other_names_drives_an_arm(backbone, tmp_path, caplog):
     folder = save_policy(
         tmp_path / "a", "smolvla", backbone, ["camera1", "camera2"], (6, 6), (24, 32), spread=20

@@ -80,8 +80,8 @@ class MetaWorld(gymnasium.Env):
         return self._observe(), info
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        self._truth, reward, terminated, truncated, info = self._env.step(action)
-        return self._observe(), reward, terminated, truncated, info
+        self._truth, self._reward, terminated, truncated, info = self._env.step(action)
+        return self._observe(), self._reward, terminated, truncated, info
 
     def _places(self) -> Any:
         """Of the hand, the object and the goal."""
@@ -94,6 +94,14 @@ class MetaWorld(gymnasium.Env):
 
     def expert_action(self) -> Any:
         return self._expert.get_action(self._truth.copy())  # some experts write to it
+
+    def progress(self) -> float:
+        """Its own reward is nearly flat after a missed grasp, so the ways to the object and the goal are added."""
+        _, thing, goal = self._places()
+        reach = np.linalg.norm(thing - self._env.tcp_center)
+        return float(
+            self._reward - 20 * reach - 3 * np.tanh(reach / 0.04) - 30 * np.linalg.norm(goal - thing)
+        )
 
     def labels(self) -> Any:
         """The way from hand to object is also given finely, since a grasp is decided within 3 cm."""

@@ -36,6 +36,7 @@ class World:
             raise UnsuitableError(
                 f"Its actions are {self.env.action_space}. Wrap them as a Box or a Discrete."
             )
+        self._progress = self._hook("progress")
         spec = self.env.spec
         self._limit = settings["max_steps"] or (spec and spec.max_episode_steps) or _USUAL_LIMIT
         self._enough = settings["success_return"]
@@ -66,7 +67,7 @@ class World:
         self._observation = self.env.reset(seed=seed)[0]
         self._ticks = 0
         self._return = 0.0
-        self._last_reward: float | None = None
+        self._level: float | None = None
         return self._seen()
 
     def play(self, actions: Any) -> dict[str, Any]:
@@ -91,8 +92,9 @@ class World:
     def _reward(self, own: float, success: bool) -> float:
         kind = self._settings["reward"]
         scale: float = self._settings["reward_scale"]
-        progress = 0.0 if self._last_reward is None else own - self._last_reward
-        self._last_reward = own
+        level = float(self._progress()) if self._progress else own
+        progress = 0.0 if self._level is None else level - self._level
+        self._level = level
         return scale * own if kind == "own" else success + scale * progress * (kind == "progress")
 
     def _action(self, values: Any) -> Any:
