@@ -15,7 +15,7 @@ WORDING = Wording(
         "drawer": ("drawer", "cabinet"),
     },
     other_nouns=(
-        *("apple", "spoon", "sphere", "cone", "ring", "pen", "car", "duck", "bottle", "star", "shoe", "book"),
+        *("apple", "spoon", "sphere", "cone", "ring", "pen", "car", "duck", "star", "shoe", "book"),
         *(
             "phone",
             "egg",
@@ -23,7 +23,6 @@ WORDING = Wording(
             "fork",
             "sock",
             "hammer",
-            "lemonade",
             "door",
             "marble",
             "flower",

@@ -5,6 +5,8 @@ SigLIP then says which kind each noun means, and which thing has the colour that
 """
 
 import base64
+import hashlib
+import json
 import re
 from typing import Any, NamedTuple
 
@@ -34,6 +36,7 @@ _SURE = 0.3  # of the finder
 _ALIKE = 0.15  # the least cosine between a word and what it names
 _NEAR_BEST = 0.65  # of the cosine between a colour word and the patch that suits it best
 _APART = 0.03  # between two things' cosines, for one to be the one meant
+_DAMAGED = "The policy's grounder is damaged. Copy the file again."
 _CAN_DO = "It can put an object in the tray, stack it, push it onto the mat, and open or close the drawer."
 
 
@@ -70,12 +73,27 @@ def _unpack(record: dict[str, Any]) -> Array:
     return np.frombuffer(base64.b64decode(record["data"]), "<f2").reshape(record["shape"]).astype(np.float32)
 
 
+def checksum(record: dict[str, Any]) -> str:
+    """The policy file's own covers only its graph."""
+    content = json.dumps({key: value for key, value in record.items() if key != "sha256"}, sort_keys=True)
+    return hashlib.sha256(content.encode()).hexdigest()
+
+
+def read_grounder(text: str | None, encoder: str | None, siglip: str | None) -> "Grounder | None":
+    try:
+        return None if text is None else Grounder(json.loads(text), encoder, siglip)
+    except (ValueError, RecursionError) as error:
+        raise TwinstepError(_DAMAGED) from error
+
+
 class Grounder:
     def __init__(self, record: dict[str, Any], encoder: str | None = None, siglip: str | None = None) -> None:
         """`encoder` and `siglip` are folders with copies of the two models, for a computer without a network."""
         try:
             if record["format"] != FORMAT:
                 raise TwinstepError("The policy's grounder is from a later twinstep. Upgrade.")
+            if record["sha256"] != checksum(record):
+                raise TwinstepError(_DAMAGED)
             self.camera = str(record["camera"])
             self.size = int(record["size"])
             self._finder, self._tagger = (
@@ -95,7 +113,7 @@ class Grounder:
         except TwinstepError:
             raise
         except Exception as error:  # ONNX Runtime's errors share no narrower base class
-            raise TwinstepError("The policy's grounder is damaged. Copy the file again.") from error
+            raise TwinstepError(_DAMAGED) from error
         self._sentences: SentenceEncoder | None = None
 
     def load(self) -> tuple[SentenceEncoder, Siglip]:

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from twinstep_deploy.arm.grounding import GROUNDER_KEY, read_grounder
 from twinstep_deploy.arm.images import Image
 from twinstep_deploy.arm.orders import ORDERS
 from twinstep_deploy.arm.sentences import open_encoder
@@ -43,9 +44,11 @@ class ChunkPolicy(Protocol):
 
 
 class ChunkPolicyFile(CheckedModel):
-    def __init__(self, path: str | Path, encoder: str | None = None) -> None:
-        """`encoder` is a folder with a copy of the sentence encoder, for a computer without a network."""
+    def __init__(self, path: str | Path, encoder: str | None = None, siglip: str | None = None) -> None:
+        """`encoder` and `siglip` are folders with copies of those models, for a computer without a network."""
         super().__init__(path)
+        self.grounder = read_grounder(self.attachments.get(GROUNDER_KEY), encoder, siglip)
+        """Turns a sentence into the order that this policy takes as its instruction, if it takes orders."""
         takes_orders = self.chunking.encoder == ORDERS
         self._sentences = open_encoder(ORDERS if takes_orders else encoder or self.chunking.encoder)
         if not takes_orders and self._sentences(["a"]).shape[1] != self._instruction_size:

@@ -44,6 +44,9 @@ class SentenceEncoder:
         """One row of unit length each."""
         return np.stack([self._embed(sentence) for sentence in sentences])
 
+    def vocabulary(self) -> list[str]:
+        return list(self._tokenizer.get_vocab())
+
     def tokens(self, sentence: str) -> tuple[Array, list[tuple[int, int]]]:
         """Each token's state, and where it begins and ends in the sentence."""
         check_instruction(sentence)

@@ -32,6 +32,7 @@ class EvalFlags(PolicyFlags):
 
     sim: str | None = None  # cpu (the default), warp, mjx or isaaclab.
     episodes: int = 64
+    instruction: str | None = None  # For an arm: your own wording, with {object} and {goal}.
     twin: Path | None = None  # A folder of `twinstep twin fit`, whose physics to use.
     json: bool = False  # Print one JSON object.
     strict: bool = False  # Exit with status 1 unless the verdict is a pass.
@@ -47,6 +48,9 @@ def evaluate(arguments: list[str]) -> int:
         from twinstep.sim.backends import default_backend
 
         options = {name: value for name, value in vars(flags).items() if name not in ("json", "strict")}
+        if (instruction := options.pop("instruction")) is not None:
+            require(instruction.strip(), "--instruction is empty.")
+            settings["exam.instruction"] = instruction
         options["sim"] = flags.sim or default_backend()
         found: dict[str, Any] = dataclasses.asdict(evaluate(**options, settings=settings))
         first_split: dict[str, Any] = next(iter(found["splits"].values()), {})

@@ -85,6 +85,14 @@ class DistillFlags(StageFlags):
 
 
 @dataclass(frozen=True)
+class GroundFlags(StageFlags):
+    """Teach a policy that acts on orders to read sentences. Settings under --task. and --learner. are flags too."""
+
+    start: Positional[Path | None] = None  # A run or a policy of so101-tidy.
+    task: str | None = None  # The policy's own by default.
+
+
+@dataclass(frozen=True)
 class ServeFlags:
     """Answer openpi's websocket clients. If TWINSTEP_API_KEY is set, they must give that key."""
 
@@ -104,6 +112,7 @@ _STAGES: dict[str, tuple[type[RunFlags], str, str]] = {
     "sft": (SftFlags, "imitate", "data"),
     "rl": (RlFlags, "reinforce", "start"),
     "distill": (DistillFlags, "distill", "start"),
+    "ground": (GroundFlags, "ground", "start"),
 }
 
 

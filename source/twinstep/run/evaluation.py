@@ -13,6 +13,7 @@ from twinstep.evaluation import hardware
 from twinstep.evaluation.actors import ChunkDriver, Driver
 from twinstep.evaluation.conditions import realistic, unseen_worlds
 from twinstep.evaluation.evaluators import Evaluator, evaluator_of
+from twinstep.evaluation.language import LanguageEvaluator
 from twinstep.evaluation.result import Evaluation, Figures, score_of
 from twinstep.evaluation.rollout import Actor, Episodes, rollout
 from twinstep.learn.acceleration import torch_threads
@@ -23,6 +24,7 @@ from twinstep.settings import override
 from twinstep.sim.backends import why_missing
 from twinstep.view import video as videos
 from twinstep_deploy import PolicyFile
+from twinstep_deploy.arm.orders import ORDERS
 
 MAX_EPISODES = 10_000
 _FILMED = 12  # tabletop episodes side by side
@@ -97,6 +99,9 @@ def film(
     whole = realistic(policy_task(loaded, task, scene), loaded.meta["control_dt"])
     require(not (skin and whole.vision), "This video shows what the cameras see. Leave --skin out.")
     evaluator = evaluator_of(whole)
+    if isinstance(evaluator, LanguageEvaluator) and not isinstance(loaded, PolicyFile):
+        unread = loaded.chunking.encoder == ORDERS and not loaded.grounder
+        evaluator = dataclasses.replace(evaluator, oracle=unread)  # a run from before `vla ground`
     env = unseen_worlds(evaluator.showcase(whole, loaded.meta), _FILMED if whole.vision else 1, None, seed)
     _play(env, _actor(loaded, env, evaluator, seed), Evaluator(), path, Path(skin) if skin else None)
     return path
@@ -105,7 +110,9 @@ def film(
 def _actor(policy: Any, env: Env, evaluator: Evaluator, seed: int) -> Actor:
     if isinstance(policy, PolicyFile):
         return Driver(policy, env)
-    return ChunkDriver(policy, env, seed, blank=getattr(evaluator, "blank", False))
+    return ChunkDriver(
+        policy, env, seed, getattr(evaluator, "blank", False), getattr(evaluator, "oracle", False)
+    )
 
 
 def _play(

@@ -12,7 +12,7 @@ try:
     from twinstep.vla.foreign import load_policy
     from twinstep.vla.policies import export_policy
     from twinstep.vla.recipe import train_from_file
-    from twinstep.vla.stages import distill, imitate, pretrain, reinforce
+    from twinstep.vla.stages import distill, ground, imitate, pretrain, reinforce
     from twinstep_deploy.arm.server import open_policy_server
 except ModuleNotFoundError as error:
     raise missing_extra("vla", error) from error
@@ -27,6 +27,7 @@ __all__ = [
     "distill",
     "evaluate",
     "export_policy",
+    "ground",
     "imitate",
     "load_policy",
     "open_policy_server",

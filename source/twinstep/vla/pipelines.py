@@ -9,6 +9,8 @@ from typing import Any, ClassVar
 
 from twinstep.env.adapters.chunked import vision
 from twinstep.env.environment import Env
+from twinstep.env.task import Task
+from twinstep.errors import require
 from twinstep.learn import distributed
 from twinstep.learn.collector import Collector
 from twinstep.robot.files import robot_from_record
@@ -19,6 +21,7 @@ from twinstep.run.pipeline import Pipeline
 from twinstep.vla.arenas import arena_of
 from twinstep.vla.arenas.arm import new_env
 from twinstep.vla.dataset.reader import Dataset
+from twinstep.vla.grounding.learner import Grounding, GroundSettings, grounder_record
 from twinstep.vla.groups.distillation import DaggerWorker, Distillation, DistillSettings
 from twinstep.vla.groups.grpo import Grpo, GrpoSettings
 from twinstep.vla.groups.teachers import FlowTeacher, StateTeacher, Teacher
@@ -28,6 +31,7 @@ from twinstep.vla.learner import FlowLearner
 from twinstep.vla.lerobot.imitation import LeRobotImitation
 from twinstep.vla.model import LEROBOT, FlowPolicy
 from twinstep.vla.policies import (
+    GROUNDER,
     TorchPolicy,
     load_policy,
     model_of,
@@ -38,6 +42,8 @@ from twinstep.vla.policies import (
 )
 from twinstep.vla.pretraining import PretrainSettings
 from twinstep.vla.reinforcement import FlowPpo, FlowPpoSettings
+from twinstep_deploy.arm.orders import ORDERS
+from twinstep_deploy.arm.siglip import shared_siglip
 
 log = logging.getLogger(__name__)
 
@@ -192,3 +198,23 @@ class DistillPipeline(FlowPipeline):
         if policy := vision(env.task).teachers.get(source):
             return StateTeacher(policy, new_env(self.config, task, env.task, env.num_envs, auto_reset=False))
         return FlowTeacher(source, self.config)
+
+
+class GroundPipeline(FlowPipeline):
+    command = "twinstep vla ground"
+    defaults = GroundSettings()
+
+    def build(self) -> tuple[FlowLearner, Collector]:
+        require(self.model.encoder == ORDERS, "This policy reads sentences itself, and needs no grounder.")
+        shared_siglip(self.settings.siglip)  # it is not needed until the training is over
+        return self._with_worlds(False, lambda worlds: self._learner(Grounding, worlds.env))
+
+    def export(self, state: dict[str, Any], path: Path) -> None:
+        task = next(iter(self.tasks.values()))
+        assert isinstance(task, Task)
+        record = grounder_record(self.settings, state["grounder"], Env(task, 1, sim="cpu", threads=1))
+        config = dataclasses.replace(self.config, model=(self.config.model or {}) | {GROUNDER: record})
+        write_policy(TorchPolicy(config, trained_network(config, state), state["steps"]), path)
+
+    def live_policy(self, folder: Path) -> None:
+        """Only the policy file has the grounder whole."""

@@ -28,6 +28,7 @@ from twinstep.settings import within
 from twinstep.vla.lerobot import loading
 from twinstep.vla.lerobot.network import LeRobotPolicy
 from twinstep.vla.model import LEROBOT, Body, FlowPolicy, ModelSettings
+from twinstep_deploy.arm.grounding import GROUNDER_KEY, Grounder
 from twinstep_deploy.arm.images import Image
 from twinstep_deploy.arm.orders import EXAMPLE, ORDERS
 from twinstep_deploy.arm.policy import Chunking, ChunkPolicyFile
@@ -35,6 +36,9 @@ from twinstep_deploy.contract import Joint, read_metadata
 from twinstep_deploy.policy import OUTPUTS, Array
 
 MODEL_KEY = "twinstep.model"
+GROUNDER = "grounder"
+"""In a run's `model`: the record that it has inherited."""
+GROUNDING = "vla-ground"
 TOLERANCE = 1e-3  # radians. Inverse kinematics magnifies rounding near the edge of the arm's reach.
 
 
@@ -102,6 +106,8 @@ class TorchPolicy:
         self.path = path
         self.chunking = model_of(config)[1]
         self.body = body_of(config)
+        record = (config.model or {}).get(GROUNDER)
+        self.grounder = Grounder(record) if record else None
         attached = {ROBOT_KEY: config.robot, TASKS_KEY: config.task_files}
         attached[SETTINGS_KEY] = within(config.settings, "task.")
         self.attachments = {key: json.dumps(value) for key, value in attached.items()}
@@ -146,10 +152,16 @@ def _enough_noise(noise: Array, shape: tuple[int, int]) -> Array:
 
 def load_policy(source: str | Path) -> TorchPolicy | ChunkPolicyFile:
     """A run folder's newest checkpoint, a policy file, or a shipped policy by its task's name."""
-    if not RunFolder(Path(source)).config_file.is_file():
+    if not is_live_run(source):
         return ChunkPolicyFile(policies.find_policy(source))
     config, network, steps = load_run(Path(source))
     return TorchPolicy(config, network.to(choose_devices(None, None)[1]), steps, Path(source))
+
+
+def is_live_run(source: str | Path) -> bool:
+    """Whether it is a run whose checkpoint has all of its policy."""
+    folder = RunFolder(Path(source))
+    return folder.config_file.is_file() and folder.read_config().algo != GROUNDING
 
 
 def load_run(run: Path) -> tuple[RunConfig, FlowPolicy, int]:
@@ -243,6 +255,7 @@ def write_policy(policy: TorchPolicy, path: Path) -> None:
     unseen = {"settings": dataclasses.asdict(network.settings), "pace": network.codec.pace.tolist()}
     attached = {SETTINGS_KEY: within(policy.config.settings, "task."), MODEL_KEY: unseen}
     attached[TASKS_KEY] = policy.config.task_files
+    attached[GROUNDER_KEY] = (policy.config.model or {}).get(GROUNDER, {})
     with replacing(path) as temporary:
         temporary.write_bytes(sealed(model, policy.meta, policy.robot, attached=attached))
         difference = largest_difference(ChunkPolicyFile(temporary), policy)

@@ -18,12 +18,13 @@ from twinstep.run.policies import find_policy, foreign_format, policy_robot
 from twinstep.vla import policies
 from twinstep.vla.foreign import foreign_config
 from twinstep.vla.model import LEROBOT, FlowPolicy, ModelSettings
+from twinstep_deploy.arm.grounding import GROUNDER_KEY
 from twinstep_deploy.arm.policy import ChunkPolicyFile
 
 
 def load_start(source: str | Path) -> tuple[RunConfig, FlowPolicy]:
     """From a run folder, a policy file or a shipped policy."""
-    if RunFolder(Path(source)).config_file.is_file():
+    if policies.is_live_run(source):
         return policies.load_run(Path(source))[:2]
     file = ChunkPolicyFile(find_policy(source))
     failure = f"The network cannot be recovered from {file.path}. Start from the run that it came from."
@@ -66,6 +67,7 @@ def _recover(file: ChunkPolicyFile) -> tuple[RunConfig, FlowPolicy]:
         "features": len(weights["backbone.head.1.weight"]),
         "hidden_dims": layers,
     }
+    grounder = {policies.GROUNDER: json.loads(file.attachments[GROUNDER_KEY])} if file.grounder else {}
     config = new_config(
         task=file.meta["task"],
         algo="vla-sft",
@@ -77,7 +79,8 @@ def _recover(file: ChunkPolicyFile) -> tuple[RunConfig, FlowPolicy]:
         task_files=json.loads(file.attachments.get(TASKS_KEY, "{}")),
         robot=robot_to_record(policy_robot(file)),
         control_dt=file.control_dt,
-        model=policies.model_record(
+        model=grounder
+        | policies.model_record(
             read_record(ModelSettings, by_shapes | unseen.get("settings", {})), file.chunking
         ),
     )

@@ -25,13 +25,14 @@ from twinstep.twin.config import TwinConfig
 from twinstep.vla import foreign, imitation
 from twinstep.vla.arenas import arena_of
 from twinstep.vla.dataset.reader import Dataset, own_notes
+from twinstep.vla.grounding.learner import GroundSettings
 from twinstep.vla.groups.distillation import DistillSettings
 from twinstep.vla.groups.grpo import GrpoSettings
 from twinstep.vla.groups.teachers import assign_teachers
 from twinstep.vla.model import LEROBOT, Body, ModelSettings
 from twinstep.vla.pipelines import FlowPipeline
-from twinstep.vla.policies import body_fields, body_of, model_of, model_record
 from twinstep.vla.pointed import usual_encoder
+from twinstep.vla.policies import body_fields, body_of, model_of, model_record
 from twinstep.vla.pretraining import PretrainSettings
 from twinstep.vla.recovery import read_start
 from twinstep.vla.reinforcement import FlowPpoSettings
@@ -170,6 +171,11 @@ def distill(
     return _continue(
         "distill", start, task or ",".join(assigned), DistillSettings(), options, teachers=by_name
     )
+
+
+def ground(start: str | Path, *, task: str | None = None, **options: Any) -> TrainResult:
+    """Teach a policy that acts on orders to read sentences. Its skills stay as they are."""
+    return _continue("ground", start, task, GroundSettings(), options)
 
 
 @distributed.joined()

@@ -218,7 +218,7 @@ def grounder_record(settings: GroundSettings, weights: dict[str, Tensor], env: E
         "colour_words": [siglip.read(grounding.COLOUR_PROMPT.format(name)) for name in colours],
         "patches": [siglip.look(255 * np.array(patch, np.float32)) for patch in patches],
     }
-    return {
+    record = {
         "format": grounding.FORMAT,
         "camera": camera,
         "size": SIZE,
@@ -231,3 +231,4 @@ def grounder_record(settings: GroundSettings, weights: dict[str, Tensor], env: E
         **{name: grounding.pack(np.stack(rows)) for name, rows in vectors.items()},
         **{name: base64.b64encode(graph.SerializeToString()).decode() for name, graph in graphs.items()},
     }
+    return record | {"sha256": grounding.checksum(record)}
