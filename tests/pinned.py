@@ -11,7 +11,7 @@ from twinstep.settings import override
 TASKS = [
     *("g1-walk", "t1-walk", "g1-walk-rough", "t1-walk-rough", "g1-track"),
     *("so101-lift", "so101-push", "so101-pick-place", "so101-pick-place-varied"),
-    *("go2-walk", "faive-roll", "g1-stride", "g1-run", "g1-stairs", "g1-get-up"),
+    *("go2-walk", "faive-roll", "g1-stride", "g1-run", "g1-stairs", "g1-get-up", "so101-tidy"),
 ]
 
 

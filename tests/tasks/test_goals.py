@@ -228,3 +228,20 @@ def test_refining_mends_a_plan_whose_numbers_are_wrong():
     wrong = Expert(variants=((0, 0, 0, 0, 3.0, 0),))
     before = play(search._env, wrong)
     assert before.success < 0.5 < 0.8 < search._refined(wrong, before)[1].success
+
+
+def test_a_backbone_that_has_met_one_sentence_ignores_the_wording(tmp_path):
+    settings = {"model.image_size": 16, "learner.batch_size": 4}
+    path = saved(tmp_path, record(STACK))
+    run = vla.pretrain(str(path), out=tmp_path / "eyes", steps=8, num_envs=4, settings=settings, threads=1)
+    backbone = load_start(run.folder)[1].backbone
+    images = torch.full((2, 2, 16, 16, 3), 200, dtype=torch.uint8)
+    first, second = backbone(images, backbone.read(["stack them", "Stack it up!"]), torch.zeros(2, 6))
+    torch.testing.assert_close(first, second)
+
+
+@pytest.mark.slow
+def test_train_takes_a_task_file_to_a_policy_that_works_from_pixels(tmp_path, cli):
+    status, output, _ = cli("train", saved(tmp_path, record("open:drawer")), "--out", tmp_path / "run")
+    assert (status, "policy.onnx" in output) == (0, True)
+    assert twinstep.evaluate(tmp_path / "run").passed

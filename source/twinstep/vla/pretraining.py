@@ -55,6 +55,7 @@ class Pretraining(FlowLearner):
         self.optimiser = self.parts["optimiser"] = Optimiser(
             self.backbone.parameters(), settings.learning_rate, max_norm=1.0
         )
+        self._reads = True
         self._planners: dict[int, Planner] = {}
 
     def iterate(self, collector: Collector) -> None:
@@ -64,12 +65,26 @@ class Pretraining(FlowLearner):
         if not self.steps:
             sentences = [sentence for worlds in tables for sentence in worlds.instructions()]
             self.backbone.usual_instruction.copy_(distributed.average(self.backbone.read(sentences).mean(0)))
+            if len(tables) == 1 and isinstance(env, Worlds) and len(env.vision.instructions) == 1:
+                self._ignore_wording(sentences[0])
+        # An order's numbers are exact, and weights that are to stay zero must see no noise.
+        self._reads = not isinstance(self.backbone, PointedBackbone) and bool(self._first_layer.any())
         for index, worlds in enumerate(tables):
             self._collect(worlds, index)
         self.lower_rate(self.optimiser, settings.learning_rate, 0.01)
         for _ in range(settings.updates):
             self.optimiser.step(self._loss(*self._frames.sample(settings.batch_size, self.random)))
         self.steps += sum(worlds.num_envs for worlds in tables) * distributed.size()
+
+    @property
+    def _first_layer(self) -> Tensor:
+        return next(self.backbone.queries.parameters())
+
+    @torch.no_grad()
+    def _ignore_wording(self, sentence: str) -> None:
+        """With one sentence there is nothing to read, and another wording would only lead it astray."""
+        self.backbone.usual_instruction.copy_(self.backbone.read([sentence])[0])
+        self._first_layer.zero_()
 
     @torch.no_grad()
     def _collect(self, worlds: Worlds, index: int) -> None:
@@ -102,7 +117,7 @@ class Pretraining(FlowLearner):
     def _loss(
         self, images: Tensor, instruction: Tensor, angles: Tensor, labels: Tensor, places: Tensor
     ) -> Tensor:
-        spread = 0.0 if isinstance(self.backbone, PointedBackbone) else self.settings.instruction_noise
+        spread = self.settings.instruction_noise * self._reads
         noise = spread * self.random.normal(*instruction.shape)
         sight = self.backbone.look(images, instruction + noise / instruction.shape[1] ** 0.5, angles)
         # Each landmark is shared between the cells around it, so that their mean is exactly its place.
