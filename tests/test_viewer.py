@@ -1,53 +1,28 @@
 import contextlib
-import os
 import shutil
 import socket
 import threading
-import time
 
 import psutil
 import pytest
-from selenium import webdriver
 from selenium.webdriver.common.by import By
 from selenium.webdriver.common.keys import Keys
 
 import twinstep
+from browsing import eventually, open_browser
 from helpers import SHARED, needs_shared
 from twinstep import TwinstepError
 from twinstep.run import playing
 from twinstep.run.playing import Player
 
 
-def eventually(condition):
-    deadline = time.monotonic() + 120
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.2)
-    return result
-
-
 @contextlib.contextmanager
 def playing_in_browser(player):
-    options, stop = webdriver.ChromeOptions(), threading.Event()
-    options.binary_location = shutil.which("chromium")
-    flags = [
-        "--headless",
-        "--window-size=900,640",
-        "--enable-unsafe-swiftshader",
-        "--no-first-run",
-        "--disable-quic",
-    ]
-    flags += ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
-    flags += ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"] + ["--no-sandbox"] * (
-        os.geteuid() == 0
-    )
-    for flag in flags:
-        options.add_argument(flag)
+    stop = threading.Event()
     thread = threading.Thread(target=player.run, args=[stop.is_set])
     thread.start()
     try:
-        with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as browser:
-            browser.get(player.stage.url)
+        with open_browser(player.stage.url) as browser:
             eventually(lambda: browser.find_elements(By.XPATH, "//*[text()='Reward per second']"))
             yield browser
     finally:

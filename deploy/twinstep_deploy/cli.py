@@ -5,7 +5,6 @@ import contextlib
 import logging
 import math
 import sys
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,6 +13,7 @@ from twinstep_deploy.arm.cli import drive_arm
 from twinstep_deploy.controls import keyboard
 from twinstep_deploy.display import Display
 from twinstep_deploy.errors import TwinstepError, missing_extra
+from twinstep_deploy.log import default_log
 
 if TYPE_CHECKING:
     from twinstep_deploy.controls.intent import Control
@@ -102,7 +102,7 @@ def _drive(policies: list[Path], flags: argparse.Namespace, excitation: "Excitat
 
     if not flags.seconds > 0:
         raise TwinstepError("--seconds must be above 0.")
-    log = flags.log or Path("flights", time.strftime("%Y%m%d-%H%M%S.mcap"))
+    log = flags.log or default_log()
     with contextlib.ExitStack() as stack:
         display = stack.enter_context(Display(sys.stderr))
         controls: list[Control] = [stack.enter_context(keyboard.Keyboard())]
@@ -160,7 +160,11 @@ def _plot(words: list[str], program: str) -> int:
     parser.add_argument("log", type=Path)
     parser.add_argument("--out", type=Path, help="a PNG, SVG or PDF file; default: a PNG beside the log")
     parser.add_argument(
-        "--joints", nargs="+", default=(), metavar="NAME", help="or all; default: the busiest"
+        "--joints",
+        nargs="+",
+        default=(),
+        metavar="NAME",
+        help="or all; default: the busiest, or all of an arm's",
     )
     parser.add_argument(
         "--span", nargs=2, type=float, default=(0, math.inf), metavar=("FROM", "TO"), help="seconds"
@@ -175,10 +179,16 @@ def _plot(words: list[str], program: str) -> int:
     except ImportError as error:
         raise missing_extra("plot", error) from error
     out = flags.out or flags.log.with_suffix(".png")
-    log = within(log, flags.span)
-    plot_log(log, out, flags.joints)
+    # An arm that declined, or was never reached, has only its events to tell.
+    drawn = len(log.ticks) or not log.of_arm
+    if drawn:
+        log = within(log, flags.span)
+        plot_log(log, out, flags.joints)
     for seconds, text in log.events:
         print(f"{seconds:8.2f} s  {''.join(letter if letter.isprintable() else ' ' for letter in text)}")
+    if not drawn:
+        print("No target was sent, so there is no plot.")
+        return 0
     print(*summarise(log), sep="\n")
     print(f"Plot: {out}{'' if log.complete else ' (the log was cut off)'}")
     return 0

@@ -227,11 +227,11 @@ def test_a_fault_stops_the_player(shipped, monkeypatch, chunk, stuck, message):
 
 
 @contextlib.contextmanager
-def sim_robot():
+def sim_robot(*flags):
     """Yields the process, its domain and its instruction."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         domain = free.getsockname()[1] - SIM_PORT
-    command = [TWINSTEP, "sim-robot", "so101", "--domain", str(domain), "--seconds", "300"]
+    command = [TWINSTEP, "sim-robot", "so101", "--domain", str(domain), "--seconds", "300", *flags]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as arm:
         try:
             yield arm, domain, arm.stdout.readline().removeprefix("Instruction: ").strip()
@@ -242,8 +242,8 @@ def sim_robot():
 class Lockstep:
     """The simulated arm as both link and clock, so that the computer's load cannot matter."""
 
-    def __init__(self, seed):
-        self.arm = SimulatedArm(realistic(twinstep.load_task("so101-pick-place"), TICK), seed)
+    def __init__(self, seed, task=None):
+        self.arm = SimulatedArm(realistic(task or twinstep.load_task("so101-pick-place"), TICK), seed)
         self.now, self.ticks, self.succeeded = 0.0, 0, False
 
     def monotonic(self):
@@ -260,6 +260,9 @@ class Lockstep:
     def observe(self):
         return self.arm.answer({"cameras": ["front", "wrist"], "size": 64})["images"], self.angles()
 
+    def picture(self, camera, size):
+        return self.arm.answer({"cameras": [camera], "size": size})["images"][camera]
+
     def send(self, target):
         self.arm.answer({"target": dict(zip(self.arm.env.task.robot.motors, target, strict=True))})
 
@@ -274,11 +277,12 @@ def test_the_player_does_the_job_with_the_shipped_policy(shipped, monkeypatch):
     assert sum(link.succeeded for link in links) >= 3
 
 
-def test_deploy_moves_the_simulated_arm_and_notices_its_loss(cli, shipped):
+def test_deploy_moves_the_simulated_arm_and_notices_its_loss(cli, shipped, tmp_path):
     with sim_robot() as (arm, domain, instruction):
         flags = ["--interface", "lo", "--domain", domain, "--instruction", instruction, "--seconds", 1.2]
-        assert cli("deploy", "so101-pick-place", *flags)[0] == 0
+        assert cli("deploy", "so101-pick-place", *flags, "--log", tmp_path / "log.mcap")[0] == 0
         link = SimLink(shipped, SIM_PORT + domain)
+        assert link.picture("front", 224).shape == (224, 224, 3)
         assert np.abs(link.angles() - shipped.chunking.start_pose).max() > 0.1
         arm.kill()
         arm.wait()
@@ -295,7 +299,7 @@ def test_a_real_recording_goes_through_imitation_to_the_simulated_arm(cli, tmp_p
     assert (policy.chunking.length, policy.chunking.units.name) == (12, "lerobot")
     with sim_robot() as (_, domain, instruction):
         flags = ["--interface", "lo", "--domain", domain, "--instruction", instruction, "--seconds", 0.5]
-        assert cli("deploy", run.folder, *flags)[0] == 0
+        assert cli("deploy", run.folder, *flags, "--log", tmp_path / "log.mcap")[0] == 0
         with contextlib.closing(SimLink(policy, SIM_PORT + domain)) as link:
             assert link.angles()[4] == pytest.approx(policy.chunking.start_pose[4], abs=0.5)
     assert policy.chunking.start_pose[4] < -1

@@ -2,11 +2,12 @@
 
 import contextlib
 from collections.abc import Iterator, Mapping
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
 from twinstep_deploy.arm.images import Image
+from twinstep_deploy.arm.interpreter import grounder_of, require_sharp_enough
 from twinstep_deploy.arm.policy import ChunkPolicy
 from twinstep_deploy.arm.units import Units, make_units
 from twinstep_deploy.errors import TwinstepError, missing_extra
@@ -14,6 +15,7 @@ from twinstep_deploy.policy import Array
 
 SIM_PORT = 8700
 _PATIENCE_SECONDS = 5.0
+_SO101_JOINTS = {"shoulder_pan", "shoulder_lift", "elbow_flex", "wrist_flex", "wrist_roll", "gripper"}
 
 
 class ArmLink(Protocol):
@@ -26,6 +28,14 @@ class ArmLink(Protocol):
     def send(self, target: Array) -> None: ...
 
     def close(self) -> None: ...
+
+
+@runtime_checkable
+class Photographer(Protocol):
+    """A link that has more to give than the images of `observe`."""
+
+    def picture(self, camera: str, size: int) -> Image:
+        """At `size` pixels a side, or as large as the camera gives it."""
 
 
 class SimLink:
@@ -69,6 +79,10 @@ class SimLink:
         reply = self._ask(self._view)
         return reply["images"], self._ordered(reply)
 
+    def picture(self, camera: str, size: int) -> Image:
+        frame: Image = self._ask({"cameras": [camera], "size": size})["images"][camera]
+        return frame
+
     def send(self, target: Array) -> None:
         self._ask({"target": dict(zip(self._joints, target.tolist(), strict=True))})
 
@@ -84,7 +98,9 @@ class LeRobotLink:
         self._units = lerobot_units(policy)
         self._keys = [f"{joint.name}.pos" for joint in policy.joints]
         self._cameras = policy.chunking.cameras
-        if missing := [key for key in (*self._keys, *self._cameras) if key not in robot.observation_features]:
+        if missing := [
+            key for key in (*self._keys, *_cameras_of(policy)) if key not in robot.observation_features
+        ]:
             raise TwinstepError(f"The policy needs {', '.join(missing)}, which the robot does not report.")
         if robot.config.use_degrees != (degrees := self._units.name == "deg"):
             raise TwinstepError(f"This policy needs a robot with use_degrees={degrees}.")
@@ -100,6 +116,11 @@ class LeRobotLink:
             seen = self._robot.get_observation()
         angles = self._units.to_radians([seen[key] for key in self._keys])
         return {name: seen[name] for name in self._cameras}, angles
+
+    def picture(self, camera: str, size: int) -> Image:
+        with _talking("The arm or a camera stopped answering."):
+            frame: Image = self._robot.get_observation()[camera]
+        return frame
 
     def send(self, target: Array) -> None:
         action = dict(zip(self._keys, self._units.from_radians(target).tolist(), strict=True))
@@ -126,12 +147,28 @@ def lerobot_units(policy: ChunkPolicy) -> Units:
     )
 
 
+def _cameras_of(policy: ChunkPolicy) -> list[str]:
+    grounder = grounder_of(policy)
+    return list(dict.fromkeys([*policy.chunking.cameras, *([grounder.camera] if grounder else [])]))
+
+
+def require_suits_so101(policy: ChunkPolicy, cameras: Mapping[str, str], width: int, height: int) -> None:
+    if {joint.name for joint in policy.joints} != _SO101_JOINTS:
+        raise TwinstepError(
+            f"This policy is for {policy.meta['robot']!r:.40}, and the only real arm that twinstep drives is an "
+            "SO-101. Use --interface lo with `twinstep sim-robot`, or `twinstep vla serve` with your own client."
+        )
+    if missing := [camera for camera in _cameras_of(policy) if camera not in cameras]:
+        raise TwinstepError(f"Say which device each camera is, as in --cameras {missing[0]}=/dev/video0.")
+    if grounder := grounder_of(policy):
+        require_sharp_enough(grounder, width, height)
+
+
 def open_so101(
     policy: ChunkPolicy, port: str, name: str, cameras: Mapping[str, str], width: int, height: int
 ) -> LeRobotLink:
     """`name` is the id under which LeRobot calibrated the arm. `cameras` maps names to OpenCV devices."""
-    if missing := [camera for camera in policy.chunking.cameras if camera not in cameras]:
-        raise TwinstepError(f"Say which device each camera is, as in --cameras {missing[0]}=/dev/video0.")
+    require_suits_so101(policy, cameras, width, height)
     try:
         from lerobot.cameras.opencv import OpenCVCameraConfig
         from lerobot.robots.so_follower import SO101Follower, SO101FollowerConfig

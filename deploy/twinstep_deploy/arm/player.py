@@ -9,10 +9,11 @@ from typing import Protocol
 
 import numpy as np
 
-from twinstep_deploy.arm.images import fit_image
-from twinstep_deploy.arm.links import ArmLink
+from twinstep_deploy.arm.images import Image, fit_image
+from twinstep_deploy.arm.links import ArmLink, Photographer
 from twinstep_deploy.arm.policy import ChunkPolicy, require_within_range
 from twinstep_deploy.errors import TwinstepError
+from twinstep_deploy.log.arm import ArmMode, ArmRecorder, ChunkTiming
 from twinstep_deploy.policy import Array
 
 # Rad/s.
@@ -24,7 +25,9 @@ STALL_LAG = 0.1
 STALL_SECONDS = 1.0
 """A joint other than the jaw is blocked if it misses its target by the first, or by the second without moving."""
 MAX_INFERENCE_SECONDS = 5.0
+SETTLING_SECONDS = 0.5
 _MOVEMENT = 0.02
+_NO_CHUNK = ChunkTiming()
 
 
 class Clock(Protocol):
@@ -46,7 +49,15 @@ class Played:
 
 
 class Player:
-    def __init__(self, policy: ChunkPolicy, link: ArmLink, seed: int = 0, clock: Clock | None = None) -> None:
+    def __init__(
+        self,
+        policy: ChunkPolicy,
+        link: ArmLink,
+        seed: int = 0,
+        clock: Clock | None = None,
+        recorder: ArmRecorder | None = None,
+    ) -> None:
+        self._recorder = recorder
         self._clock: Clock = clock or time
         self._policy = policy
         self._link = link
@@ -63,8 +74,20 @@ class Player:
         end = np.array(self._policy.chunking.start_pose, np.float32)
         for target in np.linspace(start, end, 2 + int(np.abs(end - start).max() / APPROACH_SPEED / self._dt)):
             self._require_following(self._checked(self._link.angles()))
-            self._send(target)
+            self._send(target, ArmMode.APPROACHING)
             self._clock.sleep(self._dt)
+
+    def picture(self, camera: str, size: int) -> Image:
+        """Once the arm has caught up with its last target."""
+        self._clock.sleep(SETTLING_SECONDS)
+        self._require_following(self._checked(self._link.angles()))
+        self._record(ArmMode.HOLDING, self._target, self._target)
+        if isinstance(self._link, Photographer):
+            return self._link.picture(camera, size)
+        images = self._link.observe()[0]
+        if camera not in images:
+            raise TwinstepError(f"The policy needs the camera {camera!r:.40}, which the arm does not report.")
+        return images[camera]
 
     def play(self, instruction: str, seconds: float) -> Played:
         played = Played()
@@ -85,7 +108,8 @@ class Player:
                 elif now < due:
                     self._clock.sleep((due if pending else min(due, ask_at)) - now)
                 elif targets:
-                    self._send(targets.popleft())
+                    timing = ChunkTiming(played.chunks, latency, now - due, played.waiting_seconds)
+                    self._send(targets.popleft(), ArmMode.PLAYING, timing)
                     played.targets = played.targets + 1
                     due = max(due, now - self._dt) + self._dt
                 else:
@@ -102,7 +126,9 @@ class Player:
 
     def hold(self) -> None:
         """Stop where the arm is. The jaw keeps its target, so that nothing is dropped."""
-        self._link.send(np.append(self._checked(self._link.angles())[:-1], self._target[-1]))
+        target = np.append(self._checked(self._link.angles())[:-1], self._target[-1])
+        self._link.send(target)
+        self._record(ArmMode.HOLDING, target, target)
 
     def _observe(self) -> tuple[list[np.ndarray], Array]:
         images, angles = self._link.observe()
@@ -123,12 +149,19 @@ class Player:
             raise TwinstepError("The policy gave a target that is not a number.")
         return chunk, finished
 
-    def _send(self, target: Array) -> None:
+    def _send(self, target: Array, mode: ArmMode = ArmMode.PLAYING, timing: ChunkTiming = _NO_CHUNK) -> None:
         reach = self._dt * np.append(np.full(len(target) - 1, MAX_SPEED), JAW_SPEED).astype(np.float32)
         self._target = target.clip(self._low, self._high).clip(self._target - reach, self._target + reach)
         self._link.send(self._target)
+        self._record(mode, target, self._target, timing)
+
+    def _record(self, mode: ArmMode, wanted: Array, sent: Array, timing: ChunkTiming = _NO_CHUNK) -> None:
+        """With the last angles that were read anyway, since asking the arm again could delay a target."""
+        if self._recorder:
+            self._recorder.tick(self._clock.monotonic(), mode, timing, *self._reading, wanted, sent)
 
     def _checked(self, angles: Array) -> Array:
+        self._reading = (self._clock.monotonic(), angles)
         require_within_range(self._policy.joints, angles, "Check the calibration.")
         return angles
 

@@ -1,12 +1,16 @@
 """Serves a policy to openpi's clients."""
 
+import functools
 import threading
 import time
+from typing import cast
 
 import numpy as np
 from websockets.sync.server import Server
 
-from twinstep_deploy.arm.images import fit_image, without_padding
+from twinstep_deploy.arm.grounding import Grounding
+from twinstep_deploy.arm.images import Image, fit_image, without_padding
+from twinstep_deploy.arm.interpreter import Interpreter
 from twinstep_deploy.arm.policy import ChunkPolicy, require_within_range
 from twinstep_deploy.arm.sentences import check_instruction
 from twinstep_deploy.arm.wire import MAX_MEGABYTES, Message, open_server
@@ -31,8 +35,10 @@ def open_policy_server(
     cameras = ["observation/image", *(f"observation/{name}_image" for name in chunking.cameras[1:])]
     random = np.random.default_rng(seed)
     turn = threading.Lock()
+    interpreter = Interpreter(policy)
 
-    def answer(request: Message) -> Message:
+    def answer(understood: dict[str, Grounding], request: Message) -> Message:
+        """`understood` holds the connection's last prompt. Later pictures show its job half done."""
         began = time.monotonic()
         if missing := [name for name in (*cameras, STATE, "prompt") if name not in request]:
             raise TwinstepError(f"The observation lacks {', '.join(missing)}.")
@@ -43,13 +49,23 @@ def open_policy_server(
         require_within_range(policy.joints, angles, "Check the calibration, and send angles in radians.")
         prompt = check_instruction(request["prompt"])
         with turn:
-            noise = random.standard_normal((1, chunking.length, len(joints)), np.float32)
-            actions = policy(images[None], angles[None], [prompt], noise)[0]
-        return {"actions": actions, "server_timing": {"infer_ms": 1000 * (time.monotonic() - began)}}
+            if prompt not in understood:
+                understood.clear()
+                understood[prompt] = interpreter(
+                    prompt, lambda *_: cast(Image, without_padding(request[cameras[0]]))
+                )
+            order, message = understood[prompt]
+            if order is None:
+                actions = np.tile(angles, (chunking.length, 1))
+            else:
+                noise = random.standard_normal((1, chunking.length, len(joints)), np.float32)
+                actions = policy(images[None], angles[None], [order], noise)[0]
+        reply = {"actions": actions, "server_timing": {"infer_ms": 1000 * (time.monotonic() - began)}}
+        return reply | ({"order": order, "message": message} if interpreter.grounder else {})
 
     about = {name: policy.meta[name] for name in ("robot", "task", "control_dt")}
     greeting = about | {"joints": joints, "images": cameras, "chunk_length": chunking.length}
-    return open_server(greeting, answer, host, port, key, max_megabytes)
+    return open_server(greeting, lambda: functools.partial(answer, {}), host, port, key, max_megabytes)
 
 
 def _angles(state: object, count: int, of_arm: bool) -> np.ndarray:

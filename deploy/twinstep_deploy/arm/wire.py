@@ -59,13 +59,16 @@ def _unpack_array(entry: dict[Any, Any]) -> Any:
 
 def open_server(
     greeting: Message,
-    answer: Callable[[Message], Message],
+    new_answerer: Callable[[], Callable[[Message], Message]],
     host: str,
     port: int,
     key: str | None = None,
     max_megabytes: float = MAX_MEGABYTES,
 ) -> Server:
-    """It speaks first, then answers each message. An error goes back as text, and ends that connection."""
+    """It speaks first, then answers each message. An error goes back as text, and ends that connection.
+
+    Each connection gets an answerer of its own, which may remember what was said on it.
+    """
     clients: set[ServerConnection] = set()
     ending = threading.Event()
 
@@ -82,6 +85,7 @@ def open_server(
         try:
             if ending.is_set():
                 return
+            answer = new_answerer()
             connection.send(pack(greeting))
             for frame in connection:
                 try:

@@ -29,6 +29,11 @@ class FlightLog:
     complete: bool
     """False if the runtime did not get to close the file."""
 
+    @property
+    def of_arm(self) -> bool:
+        """An arm's ticks have other fields than a legged robot's."""
+        return self.meta.get("kind") == schema.ARM
+
 
 def read_log(path: str | Path) -> FlightLog:
     path = Path(path)
@@ -43,7 +48,9 @@ def read_log(path: str | Path) -> FlightLog:
             complete = opcode == mcap.DATA_END
             if opcode == mcap.METADATA and not meta:
                 meta = _read_meta(body)
-                dtype = schema.tick_dtype(len(meta["joints"]), meta["format"])
+                count = len(meta["joints"])
+                of_arm = meta.get("kind") == schema.ARM
+                dtype = schema.arm_tick_dtype(count) if of_arm else schema.tick_dtype(count, meta["format"])
             elif opcode == mcap.CHUNK or (opcode == mcap.MESSAGE and not meta):
                 raise ValueError("is not a twinstep flight log, or another tool has rewritten it")
             elif opcode == mcap.MESSAGE and mcap.MESSAGE_HEAD.unpack_from(body)[0] == schema.TICKS:
@@ -55,7 +62,8 @@ def read_log(path: str | Path) -> FlightLog:
                 events.append((time, body[_PAYLOAD + 4 : -1].decode(errors="replace")))
         if not meta:
             raise ValueError("is not a twinstep flight log")
-    ticks = schema.upgraded(np.frombuffer(rows, dtype), len(meta["joints"]))
+    ticks = np.frombuffer(rows, dtype)
+    ticks = ticks if of_arm else schema.upgraded(ticks, count)
     return FlightLog(tuple(meta["joints"]), ticks, events, meta, complete)
 
 
@@ -78,10 +86,9 @@ def _read_meta(body: bytes) -> dict[str, Any]:
     if name != schema.METADATA_NAME:
         raise ValueError("is not a twinstep flight log")
     meta = {key: json.loads(text) for key, text in entries.items()}
-    if meta["format"] not in range(1, schema.FORMAT + 1):
-        raise ValueError(
-            f"has format {meta['format']!r}, and this twinstep reads {schema.FORMAT}: upgrade twinstep"
-        )
+    newest = schema.ARM_FORMAT if meta.get("kind") == schema.ARM else schema.FORMAT
+    if meta["format"] not in range(1, newest + 1):
+        raise ValueError(f"has format {meta['format']!r}, and this twinstep reads {newest}: upgrade twinstep")
     return meta
 
 

@@ -8,6 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 FORMAT = 2
+ARM_FORMAT = 3
+"""It adds arms. A legged robot's log keeps format 2, which earlier readers open."""
+ARM = "arm"
 METADATA_NAME = "twinstep"
 # Channels.
 TICKS = 1
@@ -33,6 +36,16 @@ _PER_JOINT = (
 )  # fmt: skip
 _CODES = ("motor_error", "lost")
 _SINCE_FORMAT_2 = ("battery", "health", "winding", *_CODES)
+_ARM_SCALARS = {
+    "time": "float64",
+    "mode": "uint32",
+    "chunk": "uint32",
+    "inference": "float32",
+    "lateness": "float32",
+    "waited": "float32",
+    "state_age": "float32",
+}
+_ARM_PER_JOINT = ("joint_pos", "wanted", "target")
 
 
 def tick_dtype(joints: int, version: int = FORMAT) -> np.dtype[Any]:
@@ -41,6 +54,11 @@ def tick_dtype(joints: int, version: int = FORMAT) -> np.dtype[Any]:
     fields += [(name, "<f4", (size,)) for name, size in sizes.items()]
     fields += [(name, "<u4", (joints,)) for name in _CODES]
     return np.dtype([field for field in fields if version > 1 or field[0] not in _SINCE_FORMAT_2])
+
+
+def arm_tick_dtype(joints: int) -> np.dtype[Any]:
+    fields: list[Any] = [(name, np.dtype(kind).newbyteorder("<")) for name, kind in _ARM_SCALARS.items()]
+    return np.dtype(fields + [(name, "<f4", (joints,)) for name in _ARM_PER_JOINT])
 
 
 def upgraded(ticks: NDArray[Any], joints: int) -> NDArray[Any]:
@@ -56,14 +74,23 @@ def upgraded(ticks: NDArray[Any], joints: int) -> NDArray[Any]:
 
 
 def tick_definition(joints: Sequence[str]) -> str:
-    # ROS allows only lower-case words in a field's name. The metadata keeps the true names.
-    names = ["_".join(re.findall("[a-z0-9]+", name.lower())) for name in joints]
-    if len(set(names)) < len(names) or not all(name[:1].isalpha() for name in names):
-        names = [f"j{index}_{name}".rstrip("_") for index, name in enumerate(names)]
     lines = [f"{kind} {name}" for name, kind in _SCALARS.items()]
     lines += [f"float32[{size}] {name}" for name, size in _VECTORS.items()]
     lines += [f"twinstep/Joints {name}" for name in _PER_JOINT]
     lines += [f"twinstep/JointCodes {name}" for name in _CODES]
-    for message, kind in (("Joints", "float32"), ("JointCodes", "uint32")):
-        lines += ["=" * 80, f"MSG: twinstep/{message}", *(f"{kind} {name}" for name in names)]
+    lines += _by_joint("Joints", "float32", joints) + _by_joint("JointCodes", "uint32", joints)
     return "\n".join([*lines, ""])
+
+
+def arm_tick_definition(joints: Sequence[str]) -> str:
+    lines = [f"{kind} {name}" for name, kind in _ARM_SCALARS.items()]
+    lines += [f"twinstep/Joints {name}" for name in _ARM_PER_JOINT]
+    return "\n".join([*lines, *_by_joint("Joints", "float32", joints), ""])
+
+
+def _by_joint(message: str, kind: str, joints: Sequence[str]) -> list[str]:
+    # ROS allows only lower-case words in a field's name. The metadata keeps the true names.
+    names = ["_".join(re.findall("[a-z0-9]+", name.lower())) for name in joints]
+    if len(set(names)) < len(names) or not all(name[:1].isalpha() for name in names):
+        names = [f"j{index}_{name}".rstrip("_") for index, name in enumerate(names)]
+    return ["=" * 80, f"MSG: twinstep/{message}", *(f"{kind} {name}" for name in names)]

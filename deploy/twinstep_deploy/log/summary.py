@@ -9,6 +9,7 @@ from twinstep_deploy.errors import TwinstepError
 from twinstep_deploy.hardware import Hardware, read_hardware
 from twinstep_deploy.limiter import TORQUE
 from twinstep_deploy.link import Vector
+from twinstep_deploy.log.arm import ArmMode
 from twinstep_deploy.log.reader import FlightLog
 from twinstep_deploy.machine import Mode
 
@@ -49,6 +50,8 @@ def shares(log: FlightLog, field: str, limit: Vector) -> Vector:
 
 
 def summarise(log: FlightLog) -> list[str]:
+    if log.of_arm:
+        return _summarise_arm(log)
     ticks = log.ticks
     limits = limits_of(log)
     time = ticks["time"]
@@ -83,6 +86,32 @@ def summarise(log: FlightLog) -> list[str]:
     lines += [f"Lost messages: {lost[joint]} in {log.joints[joint]}" for joint in np.flatnonzero(lost)]
     delay = 1e3 * (ticks["lateness"] + ticks["latency"])
     lines.append(f"Delay: {np.median(delay):.1f} ms as a rule, and up to {delay.max():.1f} ms")
+    return lines
+
+
+def _summarise_arm(log: FlightLog) -> list[str]:
+    ticks = log.ticks
+    time = ticks["time"]
+    playing = ticks["mode"] == ArmMode.PLAYING.value
+    lines = [
+        f"Time: {time[-1] - time[0]:.1f} s, with a policy playing for {np.diff(time)[playing[:-1]].sum():.1f} s"
+    ]
+    if not playing.any():
+        return lines
+    played = ticks[playing]
+    inference = 1e3 * played["inference"][np.unique(played["chunk"], return_index=True)[1]]
+    delay = 1e3 * played["lateness"]
+    lines += [
+        f"Chunks: {len(inference)}, inferred in {np.median(inference):.0f} ms as a rule, "
+        f"and up to {inference.max():.0f} ms",
+        f"Waited for late chunks: {played['waited'][-1]:.2f} s",
+        f"Delay: {np.median(delay):.1f} ms as a rule, and up to {delay.max():.1f} ms",
+    ]
+    clipped = (played["wanted"] != played["target"]).mean(axis=0)
+    if clipped.any():
+        lines.append(
+            f"At its range or speed limit: {log.joints[clipped.argmax()]}, in {clipped.max():.1%} of targets"
+        )
     return lines
 
 

@@ -7,6 +7,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -23,6 +24,7 @@ from twinstep.evaluation.skills import StairsEvaluator
 from twinstep.learn.acceleration import torch_threads
 from twinstep.motion.reference import Reference
 from twinstep.run.folder import RunFolder
+from twinstep.run.playing_arm import Instructed
 from twinstep.run.policies import export_policy, load_policy, open_policy, policy_task
 from twinstep.view.panel import Panel
 from twinstep.view.skin import find_skin
@@ -79,24 +81,12 @@ class _Steering(Event):
         VelocityCommand().smooth_error(env)
 
 
-class Player:
+class _Steered:
+    """A policy that answers each tick."""
+
     def __init__(
-        self,
-        source: str | Path,
-        *,
-        task: str | Task | None = None,
-        port: int = 8080,
-        seed: int = 0,
-        skin: Path | None = None,
+        self, source: str | Path, task: str | Task | None, port: int, seed: int, skin: Path | None
     ) -> None:
-        require(seed >= 0, "--seed must be a whole number from 0 up.")
-        run = RunFolder(Path(source))
-        sees = (
-            run.read_config().model
-            if run.config_file.is_file()
-            else not isinstance(open_policy(source), PolicyFile)
-        )
-        require(not sees, "The viewer does not play vla policies. Add --video FILE.mp4.")
         self._newest = _NewestPolicy(source, task)
         policy = self._newest.policy
         built = realistic(policy_task(policy, task), policy.control_dt)
@@ -153,6 +143,37 @@ class Player:
                 self._ticks * env.dt,
                 env.take_statistics(),
             )
+
+
+class Player:
+    def __init__(
+        self,
+        source: str | Path,
+        *,
+        task: str | Task | None = None,
+        port: int = 8080,
+        seed: int = 0,
+        skin: Path | None = None,
+    ) -> None:
+        require(seed >= 0, "--seed must be a whole number from 0 up.")
+        run = RunFolder(Path(source))
+        # Such a run may have no policy file yet.
+        followed = run.config_file.is_file() and not run.read_config().model
+        policy = None if followed else open_policy(source, task)
+        self.session = (
+            _Steered(source, task, port, seed, skin)
+            if policy is None or isinstance(policy, PolicyFile)
+            else Instructed(policy, task, port, seed, skin)
+        )
+        self.env = self.session.env
+        self.stage = self.session.stage
+
+    @property
+    def policy(self) -> Any:
+        return self.session.policy
+
+    def tick(self) -> None:
+        self.session.tick()
 
     def run(self, stop: Callable[[], object] = lambda: False) -> None:
         """Play in real time until `stop` returns true, then close the server."""

@@ -15,6 +15,7 @@ from twinstep.env.terms.arrangement import look, sentences
 from twinstep.errors import TwinstepError, require
 from twinstep.learn.acceleration import torch_threads
 from twinstep.sim.cameras import Cameras, make_cameras
+from twinstep.sim.cameras.context import shared_context
 from twinstep_deploy.errors import missing_extra
 
 try:
@@ -70,6 +71,7 @@ class SimulatedArm:
         return reply
 
     def serve(self, port: int, seconds: float, say: Callable[[str], None]) -> None:
+        shared_context()  # finding a renderer can take longer than a client waits
         # OpenGL belongs to this thread, so requests are brought here.
         requests: queue.SimpleQueue[tuple[Message, Future[Message]]] = queue.SimpleQueue()
 
@@ -77,7 +79,10 @@ class SimulatedArm:
             requests.put((request, reply := Future[Message]()))
             return reply.result(10)
 
-        with open_server({"joints": self._joints}, relay, "127.0.0.1", port) as server, torch_threads(1):
+        with (
+            open_server({"joints": self._joints}, lambda: relay, "127.0.0.1", port) as server,
+            torch_threads(1),
+        ):
             threading.Thread(target=server.serve_forever, daemon=True).start()
             say(f"Instruction: {self.instruction}")
             due = time.monotonic()

@@ -48,10 +48,10 @@ class Panel:
 
     def take_push(self) -> float:
         """The speed of a push that was asked for since the last call, or zero."""
-        return self._push_speed.value * _take(self._pushed)
+        return self._push_speed.value * take(self._pushed)
 
     def take_restart(self) -> bool:
-        return _take(self._restarted)
+        return take(self._restarted)
 
     def report(self, policy: str, state: str, seconds: float, metrics: dict[str, float]) -> None:
         self._status.content = f"`{_plain(policy)}`\n\n{_plain(state)}"
@@ -62,7 +62,7 @@ class Panel:
         self._plot.data = (times, total, terms[self._terms.index(self._term.value)])
 
 
-def _take(event: threading.Event) -> bool:
+def take(event: threading.Event) -> bool:
     if happened := event.is_set():
         event.clear()
     return happened

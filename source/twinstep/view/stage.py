@@ -7,7 +7,7 @@ import mujoco
 import numpy as np
 import trimesh
 import viser
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from twinstep.errors import TwinstepError, require
 from twinstep.robot.importing.source import Mesh
@@ -24,19 +24,21 @@ class Figure:
     ) -> None:
         self._model = model
         self._data = mujoco.MjData(model)
-        self._bodies = {}
+        self.bodies = {}
+        self.geoms: dict[int, viser.MeshHandle] = {}
         drawn = (model.geom_group < 3) & (
             model.geom_type > int(mujoco.mjtGeom.mjGEOM_HFIELD)
         )  # as MuJoCo's viewer
         for body in range(model.nbody):
-            self._bodies[body] = server.scene.add_frame(f"{name}/{body}", show_axes=False)
+            self.bodies[body] = server.scene.add_frame(f"{name}/{body}", show_axes=False)
             own = model.body(body).name
             parts = [(mesh.vertices, mesh.faces, COLOUR) for mesh in skin if mesh.body == own]
-            for geom in np.flatnonzero((model.geom_bodyid == body) & drawn & (not parts)):
-                shape = _shape(model, int(geom))
+            geoms = np.flatnonzero((model.geom_bodyid == body) & drawn & (not parts)).tolist()
+            for geom in geoms:
+                shape = _shape(model, geom)
                 parts.append((shape.vertices, shape.faces, tuple(model.geom_rgba[geom, :3].tolist())))
             for index, (vertices, faces, colour) in enumerate(parts):
-                server.scene.add_mesh_simple(
+                handle = server.scene.add_mesh_simple(
                     f"{name}/{body}/{index}",
                     vertices,
                     faces,
@@ -44,11 +46,17 @@ class Figure:
                     opacity=0.35 if ghost else None,
                     cast_shadow=not ghost,
                 )
+                if geoms:
+                    self.geoms[geoms[index]] = handle
+
+    def paint(self, geom_rgba: NDArray[np.floating]) -> None:
+        for geom, handle in self.geoms.items():
+            handle.color = as_bytes(geom_rgba[geom])
 
     def show(self, qpos: ArrayLike) -> None:
         self._data.qpos[:] = qpos
         mujoco.mj_kinematics(self._model, self._data)
-        for body, frame in self._bodies.items():
+        for body, frame in self.bodies.items():
             frame.position = self._data.xpos[body]
             frame.wxyz = self._data.xquat[body]
 
@@ -70,7 +78,7 @@ class Stage:
         self.server.initial_camera.look_at = centre
         self._world = self.server.scene.add_frame("/world", show_axes=False)
         self._add_ground()
-        self._robot = Figure(self.server, "/world/robot", model, skin, ghost=False)
+        self.figure = Figure(self.server, "/world/robot", model, skin, ghost=False)
 
     def add_ghost(self) -> Figure:
         return Figure(self.server, "/world/ghost", self._model, (), ghost=True)
@@ -79,7 +87,7 @@ class Stage:
         x, y = np.asarray(qpos)[:2] if self._floats else (0, 0)
         with self.server.atomic():
             self._world.position = (-x, -y, 0)
-            self._robot.show(qpos)
+            self.figure.show(qpos)
 
     def close(self) -> None:
         self.server.stop()
@@ -102,6 +110,11 @@ class Stage:
         self.server.scene.add_mesh_simple(
             "/world/ground", vertices, faces, color=(120, 140, 160), flat_shading=True
         )
+
+
+def as_bytes(colour: NDArray[np.floating]) -> tuple[int, int, int]:
+    red, green, blue = (round(255 * part) for part in colour[:3].tolist())
+    return red, green, blue
 
 
 def _free_port(port: int) -> int:

@@ -62,6 +62,7 @@ tty.setraw(far)
 wire = SimpleNamespace(read=os.fdopen(near, "rb").read, write=lambda data: os.write(near, data), flush=int)
 threading.Thread(target=be_servos, args=(wire,), daemon=True).start()
 flags = ["--interface", os.ttyname(far), "--cameras", "front=0", "wrist=1", "--seconds", "1", "--yes"]
+flags += ["--log", str(calibration.with_name("flight.mcap"))]
 status = main([*sys.argv[1:], "--instruction", "put the red cube in the white tray", *flags])
 print(
     json.dumps({"status": status, "goals": goals, "torque": [each[TORQUE] for each in memory.values()]}),
