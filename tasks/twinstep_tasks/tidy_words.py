@@ -8,8 +8,8 @@ WORDING = Wording(
     unseen_colours=("orange", "purple"),
     unseen_pairs=(("red", "cylinder"), ("blue", "cube")),
     nouns={
-        "cube": ("cube", "box", "die", "square"),
-        "cylinder": ("cylinder", "barrel", "drum", "puck"),
+        "cube": ("cube", "box", "die", "square", "cuboid", "dice"),
+        "cylinder": ("cylinder", "barrel", "drum", "puck", "pillar", "pipe", "tin"),
         "tray": ("tray", "bin", "container", "dish"),
         "mat": ("mat", "pad", "rug", "patch"),
         "drawer": ("drawer", "cabinet"),

@@ -51,7 +51,7 @@ class Grounder:
 
     def parse(self, sentence):
         if "sing" in sentence:
-            raise grounding._DeclinedError("It does not understand.")
+            raise grounding.DeclinedError("It does not understand.")
 
     def __call__(self, frame, sentence):
         self.frames.append(frame)

@@ -61,8 +61,8 @@ class _Phrase(NamedTuple):
         return f"{self.colour} {self.noun}".strip()
 
 
-class _DeclinedError(Exception):
-    pass
+class DeclinedError(Exception):
+    """Its text says why the policy will not act."""
 
 
 def pack(values: Array) -> dict[str, Any]:
@@ -129,7 +129,7 @@ class Grounder:
             if verb in ("open", "close"):
                 drawer = self._choose(thing, seen, KINDS[4:])
                 if (drawer.kind == "open drawer") == (verb == "open"):
-                    raise _DeclinedError(f"The {thing} is {drawer.kind.split()[0]} already.")
+                    raise DeclinedError(f"The {thing} is {drawer.kind.split()[0]} already.")
                 return Grounding(
                     str(Order(verb, *drawer.place, *drawer.place)), f"It will {verb} the {thing}."
                 )
@@ -137,18 +137,18 @@ class Grounder:
             target = self._choose(goal, [each for each in seen if each is not moved], KINDS)
             job = {"tray": "tray", "mat": "push"}.get(target.kind, "stack")
             if target.kind in KINDS[4:] or (verb == "push" and job != "push"):
-                raise _DeclinedError(f"It cannot {verb} anything to the {goal}. {_CAN_DO}")
+                raise DeclinedError(f"It cannot {verb} anything to the {goal}. {_CAN_DO}")
             action = {"tray": "put the {} in", "stack": "stack the {} on", "push": "push the {} onto"}[job]
             return Grounding(
                 str(Order(job, *moved.place, *target.place)), f"It will {action.format(thing)} the {goal}."
             )
-        except _DeclinedError as reason:
+        except DeclinedError as reason:
             return Grounding(None, str(reason))
 
     def parse(self, sentence: str) -> tuple[str, _Phrase, _Phrase]:
         states, spans = self.load()[0].tokens(sentence)
         if len(states) > MAX_TOKENS:
-            raise _DeclinedError("That is too long to follow. Give one job at a time.")
+            raise DeclinedError("That is too long to follow. Give one job at a time.")
         padded = np.pad(states, ((0, MAX_TOKENS - len(states)), (0, 0)))
         verbs, tags = (each[0] for each in self._tagger.run(None, {"tokens": padded[None]}))
         starts = {start: index for index, (start, end) in enumerate(spans) if end > start}
@@ -159,7 +159,7 @@ class Grounder:
         ]
         verb = VERBS[int(verbs.argmax())]
         if verb == "other" or not words:
-            raise _DeclinedError(f"It does not understand that as a job that it can do. {_CAN_DO}")
+            raise DeclinedError(f"It does not understand that as a job that it can do. {_CAN_DO}")
         phrases = []
         for role in ("object", "goal"):
             noun = max(words, key=lambda word: word[1][TAGS.index(f"{role} noun")])[0]
@@ -190,9 +190,9 @@ class Grounder:
         scores = self._colour_scores(phrase.colour, found) if phrase.colour and found else [1.0] * len(found)
         ranked = sorted((score, index) for index, score in enumerate(scores) if score > 0)
         if not ranked:
-            raise _DeclinedError(f"It sees no {phrase}, so it moves nothing.")
+            raise DeclinedError(f"It sees no {phrase}, so it moves nothing.")
         if len(ranked) > 1 and ranked[-1][0] - ranked[-2][0] < _APART:
-            raise _DeclinedError(f"It sees more than one {phrase}, so it moves nothing. Say which.")
+            raise DeclinedError(f"It sees more than one {phrase}, so it moves nothing. Say which.")
         return found[ranked[-1][1]]
 
     def _kinds(self, noun: str, possible: tuple[str, ...]) -> list[str]:

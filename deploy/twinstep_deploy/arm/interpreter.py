@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from twinstep_deploy.arm.grounding import Grounder, Grounding, _DeclinedError
+from twinstep_deploy.arm.grounding import DeclinedError, Grounder, Grounding
 from twinstep_deploy.arm.images import Image
 from twinstep_deploy.arm.orders import ORDERS, Order
 from twinstep_deploy.arm.policy import ChunkPolicy
@@ -28,7 +28,7 @@ class Interpreter:
         if self.grounder:
             try:
                 self.grounder.parse(sentence)
-            except _DeclinedError as reason:
+            except DeclinedError as reason:
                 return str(reason)
         elif self._takes_orders:
             Order.read(sentence)

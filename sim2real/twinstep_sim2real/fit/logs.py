@@ -50,6 +50,10 @@ def _is_flight_log(path: Path) -> bool:
 def read_flight_log(path: Path, robot: Robot) -> list[Recording]:
     """The stretches in which a policy or an excitation ran."""
     log = read_log(path)
+    require(
+        not log.of_arm,
+        f"{path} is an arm's log, whose angles are too sparse to fit. Use a LeRobot recording.",
+    )
     require(not log.meta.get("dry_run"), f"{path} is of a dry run, in which no order was sent. Use another.")
     differing = sorted(set(log.joints) ^ set(robot.motors))
     require(not differing, f"{path} is not a log of {robot.name}: see {differing[:1]}. Check --robot.")

@@ -23,7 +23,6 @@ from twinstep.taskfile.schema import (
     require_distinct,
     usual_size,
 )
-from twinstep.text import read_text
 
 FORMAT = 1
 SUFFIX = ".json"
@@ -48,8 +47,11 @@ def read_task_file(path: str | Path, sensible: bool = True) -> TaskFile:
 
 
 def read_json(path: Path, max_bytes: int) -> Any:
+    require(path.stat().st_size <= max_bytes, f"It is over the limit of {max_bytes >> 20} MB.")
     try:
-        return json.loads(read_text(path, max_bytes), object_pairs_hook=_table)
+        return json.loads(path.read_bytes(), object_pairs_hook=_table)
+    except UnicodeError as error:
+        raise TwinstepError("It is not Unicode text. Save it as UTF-8.") from error
     except (ValueError, RecursionError) as error:
         raise TwinstepError(f"It is not JSON: {error}.") from error
 
@@ -85,7 +87,7 @@ def task_from_record(record: object, folder: Path | None = None, sensible: bool 
     fields = _tidied(record)
     version = fields.pop("format", None)
     require(version is not None, f'The task has no format. Add "format": {FORMAT}.')
-    require(type(version) is int, f'The format is a number, without quotes: "format": {FORMAT}.')
+    require(type(version) in (int, float), f'The format is a number, without quotes: "format": {FORMAT}.')
     require(version == FORMAT, f"The task has format {version}, not {FORMAT}. Upgrade twinstep.")
     for key, entries in fields.items():
         if isinstance(entries, list):

@@ -158,8 +158,7 @@ class Table:
             "touched": thing.fingers > 0,
         }
         truths = torch.stack([cases[name] for name in PREDICATES], -1)
-        chosen: Tensor = truths.gather(-1, predicate.long()[..., None])
-        return chosen[..., 0]
+        return torch.gather(truths, -1, predicate.long()[..., None]).squeeze(-1)
 
     def outwards(self, point: Tensor) -> Tensor:
         azimuth = self._env.scene.arm.cylindrical(point)[..., 0]

@@ -23,8 +23,8 @@ JOBS = dict(zip(JOB_NAMES, ("place", "place", "push", "open", "close"), strict=T
 SPLITS = ("seen", "paraphrases", "pairs", "asides", "colours", "synonyms", "absent")
 THINGS = Things(
     [
-        *(Thing(f"{x} {n}", x, "red", usual_size(x)) for x in ("cube", "cylinder") for n in range(2)),  # type: ignore[arg-type]
-        *(Thing(x, x, "white", usual_size(x)) for x in ("tray", "mat", "drawer")),  # type: ignore[arg-type]
+        *(Thing(f"{x} {n}", x, "red", usual_size(x)) for x in ("cube", "cylinder") for n in range(2)),
+        *(Thing(x, x, "white", usual_size(x)) for x in ("tray", "mat", "drawer")),
     ]
 )
 DECLINED = "declined"
@@ -125,7 +125,7 @@ class Tidying(Agenda, Speaker):
         thing, second, third, _ = draw.sample(range(_LOOSE), _LOOSE)
         furniture = (_TRAY, draw.choice((_TRAY, _MAT, _DRAWER)), _MAT, _DRAWER, _DRAWER)[job]
         colours = self._colours(draw, thing) + [draw.choice(_FURNITURE_COLOURS)] * 3
-        names = [(colour, each.shape) for colour, each in zip(colours, THINGS.all, strict=True)]
+        names = [(colour, str(each.shape)) for colour, each in zip(colours, THINGS.all, strict=True)]
         if split == "absent":
             names[thing] = self._absent(draw, names, thing)
             colours[thing] = draw.choice(self._spare(names[thing][0], colours, THINGS.all[thing].shape))

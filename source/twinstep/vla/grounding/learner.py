@@ -15,6 +15,7 @@ from twinstep.env.environment import Env
 from twinstep.env.goals import props
 from twinstep.env.goals.agenda import agenda_of, stage
 from twinstep.env.goals.tidying import THINGS, Tidying, Wording
+from twinstep.env.terms.arrangement import look
 from twinstep.errors import require, require_positive
 from twinstep.export.graph import to_onnx
 from twinstep.learn import distributed
@@ -49,7 +50,7 @@ class GroundSettings:
     encoder: str = DEFAULT_ENCODER
     """Whose token states the tagger reads."""
     siglip: str = DEFAULT_MODEL
-    updates: int = 100
+    updates: int = 130
     """After each picture of all worlds."""
     sentences: int = 4
     """New ones for each picture."""
@@ -105,6 +106,9 @@ class Grounding(FlowLearner):
     def _collect(self) -> None:
         env = self._worlds.env
         env.reset(torch.ones_like(env.terminated))
+        # So that a colour says nothing of a kind, it is met on tables of every tint.
+        table = look(env).colours[:, 0]
+        table.copy_(table.gather(1, env.random.uniform(env.num_envs, 3).argsort(1)))
         views = self._worlds.views()
         marks, kinds = _marks(env)
         pixels = (views.project(marks)[:, 0] + 1) * SIZE / 2
@@ -133,7 +137,7 @@ class Grounding(FlowLearner):
         )
 
     def _finder_loss(self, images: Tensor, pixels: Tensor, kinds: Tensor) -> Tensor:
-        """On a crop about one thing, with the colour channels shuffled, so that colour says nothing of a kind."""
+        """On a crop about one thing, with its colour channels shuffled and scaled."""
         rows = torch.arange(len(images), device=self.device)
         about = pixels[rows, (self.random.uniform(*kinds.shape) * (kinds >= 0)).argmax(1)]
         corner = (
@@ -145,7 +149,9 @@ class Grounding(FlowLearner):
         crops = images[
             rows[:, None, None], (corner[:, 1:] + span)[:, :, None], (corner[:, :1] + span)[:, None]
         ]
-        logits, shifts = self.networks["finder"].logits(crops[..., self.random.permutation(3)])
+        channels = self.random.uniform(len(rows), 1, 1, 3).argsort(3).expand_as(crops)
+        gains = self.random.uniform(len(rows), 1, 1, 3, within=(0.7, 1.1))
+        logits, shifts = self.networks["finder"].logits(crops.gather(3, channels) * gains)
         centres = torch.arange(_CROP // STRIDE, device=self.device) + 0.5
         grid = torch.stack(torch.meshgrid(centres, centres, indexing="xy"))
         offsets = ((pixels - corner[:, None]) / STRIDE)[..., None, None] - grid
@@ -155,7 +161,7 @@ class Grounding(FlowLearner):
         )
         present = functional.binary_cross_entropy_with_logits(logits, wanted.clamp(max=1), reduction="sum")
         misplaced = ((shifts[:, None] - offsets).abs().sum(2) * near * (near > 0.3)).sum()
-        return (present + misplaced) / (near.sum() + 1)
+        return torch.div(present + misplaced, near.sum() + 1)
 
 
 def _networks(encoder: SentenceEncoder) -> Any:

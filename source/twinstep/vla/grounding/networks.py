@@ -29,8 +29,8 @@ class Finder(nn.Module):
         answer = self.head(hidden)
         return answer[:, : len(KINDS)], answer[:, len(KINDS) :]
 
-    def forward(self, image: Tensor) -> tuple[Tensor, Tensor]:
-        logits, shifts = self.logits(image)
+    def forward(self, *image: Tensor) -> tuple[Tensor, Tensor]:
+        logits, shifts = self.logits(*image)
         return logits.sigmoid(), shifts
 
 
@@ -45,8 +45,9 @@ class Tagger(nn.Module):
         self.verb = nn.Linear(_WIDTH, len(VERBS))
         self.tag = nn.Linear(_WIDTH, len(TAGS))
 
-    def forward(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, Tensor]:
         """Logits of the verbs, and log-probabilities of the tags."""
+        (tokens,) = inputs
         there = (tokens.abs().sum(2, keepdim=True) > 0).float()
         hidden = self.entry(tokens) * there
         for local, whole in zip(self.local, self.whole, strict=True):
