@@ -266,6 +266,7 @@ def test_a_stored_run_imports_and_runs_nothing_that_its_files_name(learned, tmp_
     assert "Cannot use the option" in cli("eval", run)[2]
 
 
+@pytest.mark.slow
 def test_mistakes_get_one_message_each(learned, recorded, cli, tmp_path):
     out = ("--out", tmp_path / "out")
     for command, message in (

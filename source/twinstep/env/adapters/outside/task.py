@@ -36,7 +36,7 @@ class GymTask:
     max_steps: int = 0
     """Of an episode, if that is to be shorter than the environment's own limit."""
     reward: str = "own"
-    """For PPO. `success` pays 1 for it, and `progress` adds each step's rise in its `progress()`, or else its reward."""
+    """For PPO. `success` pays 1 for it, and `progress` adds the rise in `progress()`, or else in the reward."""
     reward_scale: float = 1.0
     """A factor on the environment's own."""
     success_return: float = math.inf
