@@ -56,13 +56,18 @@ def test_our_panda_has_the_makers_kinematics_and_masses():
 
 
 @needs_shared
-def test_a_makers_model_is_given_fingers_servos_a_pose_and_cameras():
-    robot = at_table(twinstep.load_robot(MAKERS))
+@pytest.mark.parametrize("imported", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_a_makers_model_is_given_fingers_servos_a_pose_and_cameras(imported, tmp_path, cli):
+    if imported:  # its gripper's actuator then stays in the model
+        cli("robot", "import", MAKERS, "--out", tmp_path / "panda.toml")
+    robot = at_table(twinstep.load_robot(tmp_path / "panda.toml" if imported else MAKERS))
     assert set(robot.roles.fingers) == {"left_finger", "right_finger"}
     assert (len(robot.motors), robot.passive, robot.model.ncam) == (8, ("finger_joint2",), 2)
     _, _, height, pitch, roll, jaw = Arm(robot).pose(torch.tensor(list(robot.default_pose.values()))).tolist()
     assert (height, pitch, roll, jaw) == pytest.approx((0.085, np.pi / 2, 0, OPEN), abs=0.01)
     assert at_table(robot) is robot
+    model = twinstep.Env(twinstep.load_task("so101-lift", robot), 1).scene.model
+    assert model.body("cube_0").mass == pytest.approx(0.02)
 
 
 def test_what_is_no_arm_with_a_gripper_is_refused():

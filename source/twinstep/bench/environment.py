@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from twinstep.env.environment import Env
-from twinstep.env.registry import load_task
+from twinstep.env.registry import is_file, load_task
 from twinstep.errors import require
 from twinstep.evaluation.actors import Driver
 from twinstep.learn.acceleration import torch_threads
@@ -80,6 +80,7 @@ def bench_env(
     require(min(num_envs, steps, threads) >= 1, "--num-envs, --steps and --threads must be at least 1.")
     require(threads <= 4096, "--threads must be at most 4096.")
     built = load_task(task)
+    require(not is_file(task), f"This plays a task's shipped policy, and {task} has none.")
     policy = load_policy(task)
     require_memory(
         [(torch.device("cpu"), 2 * num_envs * world_memory(Scene(built.robot, built.physics), "cpu"))]

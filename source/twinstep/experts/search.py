@@ -80,7 +80,8 @@ class Search:
     @torch_threads(1)
     def attempt(self, way: Way) -> Attempt:
         began = time.monotonic()
-        expert, trial = self._plan = self._plan or self._refined(Expert(), play(self._env, Expert()))
+        self._plan = self._plan or self._refined(Expert(), play(self._env, Expert()))
+        expert, trial = self._plan
         if way != "vipr":
             expert = self._learned(way, expert, trial)
         verdict = play(self._judge, expert)

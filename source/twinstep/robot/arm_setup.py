@@ -105,20 +105,21 @@ def _extent(robot: Robot, body: str, joint: str) -> float:
 
 
 def _with_servos(robot: Robot) -> Robot:
-    """In place of the model's actuators, with gravity compensated as an arm's own controller does."""
+    """Unless it has nothing but motors. Gravity is compensated, as an arm's own controller does."""
     model = robot.model
     arm = robot.chain(model.body(palm_of(model, robot.role("fingers", 2))).name)
-    if robot.motors:
+    if robot.actuators == tuple(robot.motors):
         order = sorted(robot.motors, key=lambda name: arm.index(name) if name in arm else len(arm))
         motors = {name: robot.motors[name] for name in order}
         return robot if order == list(robot.motors) else dataclasses.replace(robot, motors=motors)
-    limits = _driven_joints(model)
+    limits = _driven_joints(model) | {name: motor.torque_limit for name, motor in robot.motors.items()}
     for name in arm:
         require(name in limits, f"No actuator drives the joint {name!r} of {robot.name}. Add one.")
     motors = {}
     for name in [*arm, *(name for name in limits if name not in arm)]:
         default = float(np.clip(robot.default_pose[name], *robot.joint_range(name)))
-        armature = max(0.01, float(model.joint(name).armature[0]))
+        own = robot.motors[name].armature if name in robot.motors else float(model.joint(name).armature[0])
+        armature = max(0.01, own)
         motors[name] = Motor("arm" if name in arm else "gripper", 1.0, 0.0, default, limits[name], armature)
     spec = robot.spec()
     for element in [*spec.sensors, *spec.keys, *spec.actuators]:

@@ -96,6 +96,7 @@ def add_prop(spec: mujoco.MjSpec, prop: Prop) -> list[mujoco.MjsGeom]:
     """A loose prop adds a free joint of its name to the state, and furniture its x and y. Returns its shapes."""
     if not prop.shapes:
         return []
+    _weigh_by_shapes(spec)
     body = spec.worldbody.add_body(name=prop.name)
     if prop.mass:
         body.add_freejoint(name=prop.name)
@@ -117,6 +118,15 @@ def add_prop(spec: mujoco.MjSpec, prop: Prop) -> list[mujoco.MjsGeom]:
         slide.frictionloss = _SLIDE_FRICTION
         geoms += _add_shapes(spec, part, prop.sliding, 0.1)
     return geoms
+
+
+def _weigh_by_shapes(spec: mujoco.MjSpec) -> None:
+    """A prop needs that, though the robot's model may forbid it. The robot's own shapes still weigh nothing."""
+    source = mujoco.mjtInertiaFromGeom
+    if spec.compiler.inertiafromgeom == source.mjINERTIAFROMGEOM_FALSE:
+        spec.compiler.inertiafromgeom = source.mjINERTIAFROMGEOM_AUTO
+        for geom in spec.geoms:
+            geom.mass = 0
 
 
 def _add_shapes(

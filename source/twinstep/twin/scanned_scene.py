@@ -102,6 +102,10 @@ def with_scene(task: Task, folder: str | Path) -> Task:
     """
     folder = Path(folder).resolve()
     found = [(name, event) for name, event in task.events.items() if isinstance(event, ObjectPlacement)]
+    require(
+        found or not task.vision,
+        "This task lays its own table, and cannot be set in a scene. Leave out --scene.",
+    )
     if not found or task.vision is None:
         raise TwinstepError("A scene is for a tabletop task, such as so101-pick-place. Leave out --scene.")
     [(key, usual), *_] = found

@@ -1,13 +1,16 @@
-"""The small backbone for orders: it is told where two things were, and keeps track of them. It knows no colour."""
+"""The small backbone for orders: it is told where two things were, and keeps track of them. It is told no colour."""
 
 from collections.abc import Iterable
 
 import torch
 from torch import Tensor, nn
 
+from twinstep.env.environment import Env
 from twinstep.env.goals.tidying import Tidying
 from twinstep.env.task import Task
+from twinstep.env.terms.arrangement import look
 from twinstep.learn.networks import hidden_layers
+from twinstep.randomness import Draws
 from twinstep.robot.arm import Arm
 from twinstep.vla.backbone import CHANNELS, KEYPOINTS, Sight, SmallBackbone
 from twinstep_deploy.arm.orders import JOBS, ORDERS
@@ -63,3 +66,16 @@ class PointedBackbone(SmallBackbone):
 def usual_encoder(tasks: Iterable[object]) -> str:
     events = [event for task in tasks if isinstance(task, Task) for event in task.events.values()]
     return ORDERS if any(isinstance(event, Tidying) and event.orders for event in events) else DEFAULT_ENCODER
+
+
+def tint_tables(env: Env, rows: slice = slice(None)) -> None:
+    """Shuffles the tables' colour channels, so that a thing's contrast with its table may be of any hue."""
+    table = look(env).colours[:, 0]
+    table[rows] = table.gather(1, env.random.uniform(env.num_envs, 3).argsort(1))[rows]
+
+
+def recoloured(images: Tensor, random: Draws) -> Tensor:
+    """Each row with its colour channels shuffled and scaled."""
+    shape = (len(images), *[1] * (images.dim() - 2), 3)
+    channels = random.uniform(*shape).argsort(-1).expand_as(images)
+    return images.gather(-1, channels) * random.uniform(*shape, within=(0.7, 1.1))

@@ -16,7 +16,7 @@ from twinstep.learn.optimiser import Optimiser
 from twinstep.vla.backbone import SmallBackbone
 from twinstep.vla.learner import FlowLearner
 from twinstep.vla.model import FlowPolicy
-from twinstep.vla.pointed import PointedBackbone
+from twinstep.vla.pointed import PointedBackbone, recoloured, tint_tables
 from twinstep.vla.replay_buffer import ReplayBuffer
 
 _DETOUR = (0.2, 0.03, 0.02, 0.1, 0.15, 0.4)  # by pose coordinate, at its largest
@@ -93,7 +93,13 @@ class Pretraining(FlowLearner):
         if index not in self._planners:
             variants = env.random.around_zero(env.num_envs, len(Variant._fields), reach=0.6)
             self._planners[index] = Planner(env, vision.demonstrator, variants)
+        # Without being told a colour, it must find things of any. Half the worlds keep their true looks.
+        varied = slice(env.num_envs // 2 if isinstance(self.backbone, PointedBackbone) else 0)
+        if varied.stop:
+            tint_tables(env, varied)
         views = worlds.views()
+        if varied.stop:
+            views.images[varied] = recoloured(views.images, env.random)[varied].clamp(max=255).byte()
         instruction = self.backbone.read(worlds.instructions())
         # In a mixture, the features after the task's own labels say which task is meant.
         labels = vision.labels(env)

@@ -7,13 +7,14 @@ from typing import Any
 from twinstep.env.goals.build import plan_of
 from twinstep.errors import require
 from twinstep.experts.search import with_demonstrator
+from twinstep.learn import distributed
 from twinstep.robot import load_robot
 from twinstep.run.folder import RunFolder
 from twinstep.run.launch import TrainResult
 from twinstep.run.planning import Changes, require_groups
 from twinstep.run.training import resume
 from twinstep.settings import within
-from twinstep.vla.dataset.reader import Dataset
+from twinstep.vla.dataset.reader import Dataset, recorded_robot
 from twinstep.vla.demos import record_demonstrations
 from twinstep.vla.stages import imitate, pretrain, reinforce
 
@@ -25,6 +26,7 @@ _PRACTISED_CHUNKS = 40_000
 log = logging.getLogger(__name__)
 
 
+@distributed.joined()
 def train_from_file(
     task: str,
     *,
@@ -42,21 +44,28 @@ def train_from_file(
     """
     changes = require_groups(settings, "task.", "learner.")
     of_task = within(changes, "task.")
-    out = Path(out) if out else _fresh(Path("runs") / Path(task).stem)
-    RunFolder(out).require_unused()
-    built = with_demonstrator(task, load_robot(robot) if robot else None)
-    scale = (1 + len(plan_of(built).steps)) / 2
-    stages = out.absolute().with_name(f"{out.absolute().name}-stages")
+    run = distributed.from_leader(lambda: Path(out) if out else _fresh(Path("runs") / Path(task).stem))
+    stages = run.absolute().with_name(f"{run.absolute().name}-stages")
     data = stages / "demos"
-    shared = {name: options[name] for name in ("seed", "twin") if name in options}
-    if not data.exists():
-        record_demonstrations(
-            task, data, robot=robot, episodes=round(_EPISODES * scale), settings=of_task, **shared
+
+    def demonstrate() -> float:
+        """Returns the factor on the budgets."""
+        RunFolder(run).require_unused()
+        built = with_demonstrator(task, load_robot(robot) if robot else None)
+        scale = (1 + len(plan_of(built).steps)) / 2
+        shared = {name: options[name] for name in ("seed", "twin") if name in options}
+        if not data.exists():
+            episodes = round(_EPISODES * scale)
+            record_demonstrations(task, data, robot=robot, episodes=episodes, settings=of_task, **shared)
+        kept = [each["task"] for each in Dataset(data, recorded_robot(data)).task_files.values()]
+        assert built.definition
+        require(
+            kept == [built.definition["task"]],
+            f"{stages} is from another task or robot. Choose another --out.",
         )
-    require(
-        list(Dataset(data, built.robot).task_files.values()) == [built.definition],
-        f"{stages} is from another task or robot. Choose another --out.",
-    )
+        return scale
+
+    scale = distributed.from_leader(demonstrate)
 
     def stage(name: str, begin: Any, subject: object, budget: int, **own: Any) -> TrainResult:
         if RunFolder(stages / name).config_file.exists():
@@ -70,11 +79,11 @@ def train_from_file(
     if result.finished:
         result = stage("sft", imitate, data, _IMITATED_CHUNKS, start=result.folder)
     if not result.finished:
-        log.info("To go on, repeat this command with --out %s.", out)
+        log.info("To go on, repeat this command with --out %s.", run)
         raise KeyboardInterrupt
     steps = steps or (None if minutes else round(_PRACTISED_CHUNKS * scale))
     return reinforce(
-        result.folder, out=out, steps=steps, minutes=minutes, video=video, settings=changes, **options
+        result.folder, out=run, steps=steps, minutes=minutes, video=video, settings=changes, **options
     )
 
 

@@ -96,7 +96,7 @@ def adapt_arm(
     out = Path(out)
     chosen = override(ArmSettings(), settings or {}, "adapt.")
     built = TwinConfig().changed(scene, twin).around(load_task(task))
-    vision(built)
+    require(vision(built).instructions, f"{task} words each episode anew, and cannot be adapted.")
     model = model_of(RunFolder(Path(start)).read_config())[0] if start else ModelSettings()
     require(model.backbone == "small", "Adaptation needs the small backbone.")
     reading: dict[str, Any] = {"units": units, "calibration": calibration, "cameras": cameras}

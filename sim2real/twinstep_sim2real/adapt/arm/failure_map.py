@@ -11,6 +11,7 @@ from torch import Tensor
 
 from twinstep.env.adapters.chunked import Worlds
 from twinstep.env.environment import Env
+from twinstep.env.goals import layout as described
 from twinstep.env.snapshots import Snapshot, pick
 from twinstep.env.task import Task
 from twinstep.env.terms.arrangement import ObjectPlacement
@@ -90,7 +91,7 @@ def doubted_cameras(task: Task) -> dict[str, float]:
     return {
         f"task.events.{name}.camera_noise": max(event.camera_noise, _DOUBT)
         for name, event in task.events.items()
-        if isinstance(event, ObjectPlacement)
+        if isinstance(event, ObjectPlacement | described.Layout)
     }
 
 

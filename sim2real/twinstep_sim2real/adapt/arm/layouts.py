@@ -6,6 +6,7 @@ import torch
 
 from twinstep.env.adapters.chunked import vision
 from twinstep.env.environment import Env
+from twinstep.env.goals.props import PREFIX
 from twinstep.env.snapshots import Snapshot
 from twinstep.taskfile.schema import COLOURS
 
@@ -25,7 +26,6 @@ def describe(env: Env, start: Snapshot) -> Layout:
         name = list(COLOURS)[int((palette - colour).norm(dim=1).argmin())]
         ahead, left = (100 * start["qpos"][0, env.scene.prop_state(prop.name)][:2]).tolist()
         side = "left" if left > 0 else "right"
-        places.append(
-            f"{name} {prop.name.split('_')[0]}: {ahead:.0f} cm ahead, {abs(left):.0f} cm to the {side}"
-        )
+        thing = prop.name.removeprefix(PREFIX).removeprefix(f"{name} ").split("_")[0]
+        places.append(f"{name} {thing}: {ahead:.0f} cm ahead, {abs(left):.0f} cm to the {side}")
     return Layout(start, vision(env.task).instructions[int(start["buffer instruction"])], tuple(places))

@@ -11,6 +11,7 @@ import torch
 
 from twinstep.env.adapters.chunked import Worlds
 from twinstep.env.environment import Env
+from twinstep.env.goals.agenda import AGENDA, FORBIDDEN
 from twinstep.env.task import Task
 from twinstep.env.terms.randomisers import Delay
 from twinstep.env.terms.tabletop import progress
@@ -104,7 +105,8 @@ class StandInArm:
         pose = env.sim.qpos[:, arm].clone()
         target = env.target.clone()
         env.reset(torch.ones(1, dtype=torch.bool))
-        asked = ("qpos", "buffer target_prop", "buffer goal_prop", "buffer instruction", "buffer colours")
+        buffers = ("target_prop", "goal_prop", "instruction", "colours", AGENDA, FORBIDDEN, "start_places")
+        asked = layout.start.keys() & {"qpos", *(f"buffer {name}" for name in buffers)}
         moment = (
             env.get_state() | {name: layout.start[name].clone() for name in asked} | {"buffer target": target}
         )

@@ -13,7 +13,8 @@ from twinstep import rotations
 from twinstep.env.goals import agenda
 from twinstep.env.goals.agenda import Agenda, agenda_of, elongation, stage
 from twinstep.env.goals.expert import Demonstrator, Expert
-from twinstep.env.goals.layout import Layout, Plan
+from twinstep.env.goals.layout import Layout
+from twinstep.env.goals.plan import Plan
 from twinstep.env.goals.props import prop_of
 from twinstep.env.grading import Rubric
 from twinstep.env.planner import ScriptedExpert

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import torch
@@ -10,32 +9,19 @@ from torch import Tensor
 
 from twinstep import rotations
 from twinstep.env.goals import props
-from twinstep.env.goals.agenda import AGENDA, FORBIDDEN, REWARDS, SKILLS, Agenda
-from twinstep.env.goals.table import BESIDE, Things
+from twinstep.env.goals.agenda import AGENDA, FORBIDDEN, Agenda
+from twinstep.env.goals.plan import Cluster, Plan
+from twinstep.env.goals.table import Things
 from twinstep.env.task import TermEnv
 from twinstep.env.terms.arrangement import lit, store, unsettle_arm
 from twinstep.errors import require
-from twinstep.taskfile.meaning import SLOT_GAP, starts_open
-from twinstep.taskfile.schema import COLOURS, PREDICATES, Condition, TaskFile, Thing, Vector
-from twinstep.taskfile.steps import Step
+from twinstep.taskfile.meaning import starts_open
+from twinstep.taskfile.schema import COLOURS, PREDICATES, Condition, Thing, Vector
 
 TABLE = (0.5, 0.38, 0.27)
-WIDEST_ROW = 0.48
 _USUAL_ROW = 0.32
-_GAP = 0.016  # between neighbours
-_BESIDE = 0.01  # between a thing and what it is put next to
-_PUSH = 0.04  # the way that a thing is pushed at least, and the room for the fingers behind it
 _CLEARED = 0.05  # by the fingertips in any start pose
 _INNER = 0.015  # a row is measured this much nearer than the middle of the table, where it is tightest
-
-
-class Cluster(NamedTuple):
-    """Things that keep their places beside each other."""
-
-    places: dict[int, float]
-    """Leftwards from the cluster's middle, by thing."""
-    width: float
-    mirrors: bool = True
 
 
 class Placed(NamedTuple):
@@ -110,133 +96,6 @@ def raise_arm(env: TermEnv, qpos: Tensor, top: float) -> None:
         qpos[:, [env.scene.joint_columns(name)[0].start for name in env.task.robot.motors]] = angles
 
 
-def lane(thing: Thing) -> float:
-    return 2 * props.radius(thing) + _GAP
-
-
-class Plan:
-    """A task file with its steps, and the room that they need."""
-
-    def __init__(self, file: TaskFile, steps: tuple[Step, ...]) -> None:
-        self.file = file
-        self.steps = steps
-        self.things = Things(file.objects)
-        self.clusters = self._clusters()
-
-    def leftwards(self, condition: Condition, among: tuple[Condition, ...]) -> float:
-        """From the target to the thing's place. Things that share a target take turns."""
-        task = self.file
-        if condition.target is None:
-            return 0.0
-        sharing = [
-            x.object for x in among if (x.predicate, x.target) == (condition.predicate, condition.target)
-        ]
-        turn = sharing.index(condition.object)
-        if condition.predicate in ("in", "on"):
-            pitch = max(max(task.thing(name).size[:2]) for name in sharing) + SLOT_GAP
-            return (turn - (len(sharing) - 1) / 2) * pitch
-        left_taken = any((x.predicate, x.target) == ("left_of", condition.target) for x in among)
-        side = {"left_of": 1, "right_of": -1}.get(condition.predicate, -1 if turn or left_taken else 1)
-        return side * (
-            props.radius(task.thing(condition.object)) + props.radius(task.thing(condition.target)) + _BESIDE
-        )
-
-    def _clusters(self) -> list[Cluster]:
-        """Each thing with room for all that comes to it, and with what is pushed there in line."""
-        task = self.file
-        steps = self.steps
-        index = self.things.index
-        ends = {name: (name, 0.0) for name in (thing.name for thing in task.objects)}
-        standing = [
-            x.name for x in task.objects if not any(y.object == x.name and y.target for y in task.starts)
-        ]
-        for start in self.stacked:
-            root, offset = ends[str(start.target)]
-            ends[start.object] = root, offset + self.leftwards(start, task.starts)
-        spans = {name: [-lane(task.thing(name)) / 2, lane(task.thing(name)) / 2] for name in standing}
-        for near in (x for x in (*task.goals, *task.never) if x.predicate == "near" and x.target in spans):
-            apart = lane(task.thing(str(near.target))) / 2 + BESIDE  # so that it does not hold by chance
-            spans[str(near.target)] = [-apart, apart]
-        fixed = set()
-        for goal in (step.goal for step in steps if step.goal.target):
-            root, offset = ends[str(goal.target)]
-            ends[goal.object] = root, (offset := offset + self.leftwards(goal, task.goals))
-            half = lane(task.thing(goal.object)) / 2
-            spans[root] = [min(spans[root][0], offset - half), max(spans[root][1], offset + half)]
-            fixed |= {root} if goal.predicate in ("left_of", "right_of") else set()
-        members = {name: {index(name): 0.0} for name in standing}
-        for name in (step.goal.object for step in steps if step.skill == "push"):
-            root, offset = ends[name]
-            if name in members and root in members and root != name and len(members[name]) == 1:
-                side = int(offset > 0 or (offset == 0 and len(members[root]) % 2 == 1))
-                sign = 2 * side - 1
-                half = props.radius(task.thing(name))
-                members[root][index(name)] = spans[root][side] + sign * (_PUSH / 2 + half)
-                spans[root][side] += sign * (1.3 * _PUSH + 2 * half)
-                del members[name]
-        clusters = []
-        for root, places in members.items():
-            low, high = spans[root]
-            centred = {thing: place - (low + high) / 2 for thing, place in places.items()}
-            clusters.append(Cluster(centred, high - low, root not in fixed))
-        row = sum(cluster.width for cluster in clusters)
-        require(
-            row <= WIDEST_ROW,
-            f"Side by side the objects need {100 * row:.0f} cm, and the arm's table has {100 * WIDEST_ROW:.0f}. "
-            "Use fewer or smaller ones.",
-        )
-        return clusters
-
-    @cached_property
-    def stacked(self) -> list[Condition]:
-        """The starts that put a thing in or on another, from the bottom up."""
-        starts = {start.object: start for start in self.file.starts if start.target}
-
-        def level(start: Condition) -> int:
-            return 1 + level(starts[start.target]) if start.target in starts else 0
-
-        return sorted(starts.values(), key=level)
-
-    @cached_property
-    def highest_start(self) -> float:
-        tops = {thing.name: thing.size[2] for thing in self.file.objects}
-        for start in self.stacked:
-            tops[start.object] += tops[str(start.target)] * self.file.thing(str(start.target)).loose
-        return max(tops.values())
-
-    def rest_on(self, placed: Placed, condition: Condition, leftwards: Tensor, drawn_out: Tensor) -> Tensor:
-        """Where a thing lies when it is in, on or beside its target."""
-        task = self.file
-        target = task.thing(str(condition.target))
-        index = self.things.index(target.name)
-        pos = placed.pos[:, index]
-        yaw = placed.yaw[:, index]
-        local = torch.stack([-drawn_out[:, index] * props.travel(target), leftwards], 1)
-        spot = pos[:, :2] + rotations.turn(torch.stack([yaw.cos(), yaw.sin()], 1), local)
-        floor = props.DRAWER_FLOOR * (target.shape == "drawer")
-        surface = pos[:, 2:] + (target.size[2] / 2 if target.loose else floor)
-        return torch.cat([spot, surface + task.thing(condition.object).size[2] / 2], 1)
-
-    @cached_property
-    def rows(self) -> list[float]:
-        task = self.file
-        steps = self.steps
-        index = self.things.index
-        values: list[float] = []
-        for number, step in enumerate(steps):
-            goal = step.goal
-            homes = [
-                task.thing(str(x.target)).shape
-                for x in task.starts
-                if (x.predicate, x.object) == ("in", goal.object)
-            ]
-            values += [SKILLS.index(step.skill), PREDICATES.index(goal.predicate), index(goal.object)]
-            values += [index(goal.target or goal.object), self.leftwards(goal, task.goals), step.clearance]
-            values += [number if step.until is None else step.until, len(homes) + ("drawer" in homes)]
-            values += [step.rewards.get(term, 0.0) for term in REWARDS]
-        return values
-
-
 @dataclass(frozen=True)
 class Layout(Agenda):
     plan: Plan
@@ -274,7 +133,7 @@ class Layout(Agenda):
             index = things.index(start.object)
             under = things.index(str(start.target))
             leftwards = plan.leftwards(start, task.starts) + env.random.around_zero(worlds, reach=0.002)
-            placed.pos[:, index] = plan.rest_on(placed, start, leftwards, drawn_out)
+            placed.pos[:, index] = _rest_on(plan, placed, start, leftwards, drawn_out)
             placed.yaw[:, index] = placed.yaw[:, under] + env.random.around_zero(worlds, reach=0.2)
             placed.mirror[:, index] = placed.mirror[:, under]
         put(env, mask, things, placed, drawn_out)
@@ -308,3 +167,19 @@ class Layout(Agenda):
             "target_prop": rows[:, 0, 2],
         }
         store(env, mask, drawn | look._asdict())
+
+
+def _rest_on(
+    plan: Plan, placed: Placed, condition: Condition, leftwards: Tensor, drawn_out: Tensor
+) -> Tensor:
+    """Where a thing lies when it is in, on or beside its target."""
+    task = plan.file
+    target = task.thing(str(condition.target))
+    index = plan.things.index(target.name)
+    pos = placed.pos[:, index]
+    yaw = placed.yaw[:, index]
+    local = torch.stack([-drawn_out[:, index] * props.travel(target), leftwards], 1)
+    spot = pos[:, :2] + rotations.turn(torch.stack([yaw.cos(), yaw.sin()], 1), local)
+    floor = props.DRAWER_FLOOR * (target.shape == "drawer")
+    surface = pos[:, 2:] + (target.size[2] / 2 if target.loose else floor)
+    return torch.cat([spot, surface + task.thing(condition.object).size[2] / 2], 1)

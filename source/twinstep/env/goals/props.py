@@ -7,6 +7,8 @@ import numpy as np
 from twinstep.sim.props import Prop, Shape
 from twinstep.taskfile.schema import Thing, Vector
 
+PREFIX = "prop "
+"""Before an object's name, which could otherwise be that of one of the robot's bodies."""
 DENSITY = 1200.0
 HEAVIEST = 0.1
 """In kg. Larger objects are taken to be hollow."""
@@ -21,7 +23,7 @@ _CABINET = (0.3, 0.32, 0.36)
 
 def prop_of(thing: Thing) -> Prop:
     depth, width, height = (side / 2 for side in thing.size)
-    name = f"prop {thing.name}"
+    name = PREFIX + thing.name
     if thing.shape == "mat":
         return Prop(name, (Shape("box", (depth, width, 0.0005), solid=False),), turns=True)
     if thing.shape == "tray":

@@ -195,7 +195,7 @@ class Table:
         columns = env.scene.prop_state(prop.name)
         x, y, yaw = env.sim.qpos[:, columns].unbind(1)
         zero = torch.zeros_like(x)
-        drawn = speed = touches = floor = zero
+        drawn, speed, touches, floor = [zero] * 4
         if prop.sliding:
             drawn = env.sim.qpos[:, columns.stop]
             speed = env.sim.qvel[:, columns.stop - things.loose]

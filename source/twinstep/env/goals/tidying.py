@@ -9,7 +9,8 @@ from torch import Tensor
 
 from twinstep.env.goals import agenda, props
 from twinstep.env.goals.agenda import AGENDA, FORBIDDEN, SKILLS, Agenda, agenda_of, stage
-from twinstep.env.goals.layout import TABLE, Placed, in_row, lane, on_arc, put, raise_arm
+from twinstep.env.goals.layout import TABLE, Placed, in_row, on_arc, put, raise_arm
+from twinstep.env.goals.plan import lane
 from twinstep.env.goals.table import Things
 from twinstep.env.task import TermEnv
 from twinstep.env.terms.arrangement import Speaker, lit, store, unsettle_arm, worded

@@ -15,7 +15,6 @@ from twinstep.env.environment import Env
 from twinstep.env.goals import props
 from twinstep.env.goals.agenda import agenda_of, stage
 from twinstep.env.goals.tidying import THINGS, Tidying, Wording
-from twinstep.env.terms.arrangement import look
 from twinstep.errors import require, require_positive
 from twinstep.export.graph import to_onnx
 from twinstep.learn import distributed
@@ -28,6 +27,7 @@ from twinstep.vla.grounding.networks import Finder, Tagger
 from twinstep.vla.grounding.sentences import Sentences
 from twinstep.vla.learner import FlowLearner
 from twinstep.vla.model import FlowPolicy
+from twinstep.vla.pointed import recoloured, tint_tables
 from twinstep.vla.replay_buffer import ReplayBuffer
 from twinstep_deploy.arm import grounding
 from twinstep_deploy.arm.grounding import KINDS, MAX_TOKENS, STRIDE
@@ -106,9 +106,7 @@ class Grounding(FlowLearner):
     def _collect(self) -> None:
         env = self._worlds.env
         env.reset(torch.ones_like(env.terminated))
-        # So that a colour says nothing of a kind, it is met on tables of every tint.
-        table = look(env).colours[:, 0]
-        table.copy_(table.gather(1, env.random.uniform(env.num_envs, 3).argsort(1)))
+        tint_tables(env)
         views = self._worlds.views()
         marks, kinds = _marks(env)
         pixels = (views.project(marks)[:, 0] + 1) * SIZE / 2
@@ -137,7 +135,7 @@ class Grounding(FlowLearner):
         )
 
     def _finder_loss(self, images: Tensor, pixels: Tensor, kinds: Tensor) -> Tensor:
-        """On a crop about one thing, with its colour channels shuffled and scaled."""
+        """On a crop about one thing, recoloured, so that a colour says nothing of a kind."""
         rows = torch.arange(len(images), device=self.device)
         about = pixels[rows, (self.random.uniform(*kinds.shape) * (kinds >= 0)).argmax(1)]
         corner = (
@@ -149,9 +147,7 @@ class Grounding(FlowLearner):
         crops = images[
             rows[:, None, None], (corner[:, 1:] + span)[:, :, None], (corner[:, :1] + span)[:, None]
         ]
-        channels = self.random.uniform(len(rows), 1, 1, 3).argsort(3).expand_as(crops)
-        gains = self.random.uniform(len(rows), 1, 1, 3, within=(0.7, 1.1))
-        logits, shifts = self.networks["finder"].logits(crops.gather(3, channels) * gains)
+        logits, shifts = self.networks["finder"].logits(recoloured(crops, self.random))
         centres = torch.arange(_CROP // STRIDE, device=self.device) + 0.5
         grid = torch.stack(torch.meshgrid(centres, centres, indexing="xy"))
         offsets = ((pixels - corner[:, None]) / STRIDE)[..., None, None] - grid
