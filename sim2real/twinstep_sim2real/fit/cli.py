@@ -31,6 +31,8 @@ class Flags:
     """Scales how many windows of a long log are used, and with that the time."""
     threads: int | None = None
     """All cores by default."""
+    sim: Literal["kernel", "cpu"] | None = None
+    """What replays the logs. By default the kernel, if it has all that the robot needs."""
     json: bool = False
     """Print the result as JSON."""
 

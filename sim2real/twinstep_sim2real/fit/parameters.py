@@ -15,6 +15,8 @@ PER_JOINT = ("gain", "armature", "friction", "damping", "offset")
 _ALIKE = {"gain": 0.8, "armature": 0.5, "friction": 0.5, "damping": 0.5}
 """The correlation, before any data, between the same parameter of two joints."""
 _KNOWN_WITHIN = 0.2
+_PROBES = {"delay": 0.005, "offset": 0.015, "payload": 0.03, "damping": 0.05}
+"""Of what is negligible, for the kinds that move the feet most. The others take a tenth."""
 
 
 @dataclass(frozen=True)
@@ -37,8 +39,8 @@ class Parameter:
         return half_width <= max(_KNOWN_WITHIN * abs(value), self.negligible)
 
     def probe(self, value: float) -> float:
-        """A step for finite differences, so small that it seldom moves a footfall to another physics step."""
-        step = 0.002 * self.negligible
+        """A step for finite differences: well above single precision's rounding, yet seldom moving a footfall."""
+        step = _PROBES.get(self.kind, 0.1) * self.negligible
         return step if value + step <= self.bounds[1] else -step
 
 

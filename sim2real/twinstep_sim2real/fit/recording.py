@@ -7,6 +7,7 @@ from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import signal
 
 Array = NDArray[np.floating]
 Mask = NDArray[np.bool_]
@@ -14,6 +15,9 @@ Base = Literal["fixed", "hanging", "walking"]
 GAP = 3.5  # usual intervals without a sample that end a stretch
 SHORTEST = 8  # samples
 MAX_SAMPLES = 2_000_000
+_FRAME = 64  # samples
+_FAST = 0.006  # s between samples, below which the upper half of a gyro's spectrum is mostly noise
+_AUDIBLE = 4.0  # times the noise's power
 
 
 @dataclass(frozen=True)
@@ -51,6 +55,20 @@ class Recording:
     def velocities(self) -> Array:
         """The logged speeds, or else the angles' slopes."""
         return np.gradient(self.angles, self.time, axis=0) if self.speeds is None else self.speeds
+
+    @cached_property
+    def quiet_gyro(self) -> Array:
+        """Without the frequencies that hold only noise at each moment. A low-pass filter would also blunt jolts."""
+        assert self.imu_gyro is not None
+        if self.interval > _FAST or len(self.time) < _FRAME:
+            return self.imu_gyro
+        frames = signal.ShortTimeFFT(signal.get_window("hann", _FRAME), _FRAME // 4, 1.0)
+        spectra = frames.stft(self.imu_gyro.T, padding="odd")
+        power = np.abs(spectra) ** 2 + 1e-30
+        noise = np.median(power[:, _FRAME // 4 :], (1, 2), keepdims=True) / np.log(2)
+        kept = (1 - np.square(_AUDIBLE * noise / power)).clip(min=0)
+        quiet: Array = frames.istft(spectra * kept, k1=len(self.time)).T
+        return quiet
 
     def targets_between(self, edges: Array) -> Array:
         """The mean target from each of these times to the next. Before the first, the robot held its pose."""
