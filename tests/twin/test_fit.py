@@ -2,8 +2,10 @@
 
 import dataclasses
 import json
+import logging
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -16,11 +18,12 @@ from twinstep.sim_robot.hidden import read_hidden
 from twinstep.sim_robot.lockstep import LockstepSession
 from twinstep.twin.sysid import read_fit
 from twinstep_deploy.skills import Excitation
-from twinstep_sim2real.fit import windows
+from twinstep_sim2real.fit import kernel, windows
 from twinstep_sim2real.fit.fitting import fit_robot, with_base
 from twinstep_sim2real.fit.logs import read_logs
-from twinstep_sim2real.fit.replay import Replay
-from twinstep_sim2real.fit.solver import Trial
+from twinstep_sim2real.fit.odometry import height_and_velocity, rise_per_offset
+from twinstep_sim2real.fit.replay import Replay, make_replays
+from twinstep_sim2real.fit.solver import Solver, Trial
 
 KNEE = "left_knee_joint"
 HIDDEN = weak_legs(0.01, 3.0, gain=0.8, armature=0.04, friction=0.6, damping=0.2)
@@ -30,6 +33,13 @@ HIDDEN = weak_legs(0.01, 3.0, gain=0.8, armature=0.04, friction=0.6, damping=0.2
 def walked(tmp_path_factory):
     log = tmp_path_factory.mktemp("flights") / "walk.mcap"
     assert LockstepSession(G1, HIDDEN, steps=5).walk(G1_WALK, [(0.5, 0.0, 0.3)], 3, log)
+    return log
+
+
+@pytest.fixture(scope="module")
+def swept(tmp_path_factory):
+    log = tmp_path_factory.mktemp("flights") / "sweep.mcap"
+    LockstepSession(G1, HIDDEN).excite(G1_WALK, log, Excitation(0.3, 3, ("left_hip_pitch_joint", KNEE)))
     return log
 
 
@@ -60,11 +70,8 @@ def test_an_arm_is_fitted_from_a_csv_with_a_gap_and_an_uneven_clock(cli, tmp_pat
     assert "already exists" in errors
 
 
-def test_a_hanging_leg_is_fitted_from_a_flight_log(tmp_path):
-    LockstepSession(G1, HIDDEN).excite(
-        G1_WALK, tmp_path / "sweep.mcap", Excitation(0.3, 3, ("left_hip_pitch_joint", KNEE))
-    )
-    fit = fit_robot([tmp_path / "sweep.mcap"], G1, out=tmp_path / "twin")
+def test_a_hanging_leg_is_fitted_from_a_flight_log(swept, tmp_path):
+    fit = fit_robot([swept], G1, out=tmp_path / "twin", sim="kernel")
     found = fit.dynamics.joint(KNEE)
     assert fit.dynamics.delay == pytest.approx(0.01, abs=0.002)
     assert (found.gain, found.armature) == pytest.approx((0.8, 0.04), rel=0.1)
@@ -76,11 +83,88 @@ def test_walking_is_recognised_and_replayed_from_encoders_and_imu_alone(walked):
     recording = with_base(*read_logs([walked], G1), G1, None)
     assert recording.base == "walking"
     replay, errors = Replay(G1, windows.cut(recording, 0.12)[5:], 1), []
+    replay.use_kernel()
     for dynamics in (Dynamics(), HIDDEN):
         trial = Trial(replay, dynamics)
         trial.settle(dynamics, 3)
         errors.append(np.median(np.abs(trial.errors[..., :12])))
     assert errors[1] < min(0.001, errors[0] / 4)
+
+
+@pytest.mark.parametrize(("log", "base"), [("swept", "hanging"), ("walked", "walking")])
+def test_the_kernel_replays_as_mujoco_does(log, base, request):
+    recording = dataclasses.replace(*read_logs([request.getfixturevalue(log)], G1), base=base)
+    replay = Replay(G1, windows.cut(recording, 0.12)[10:21], 1)
+    dynamics = weak_legs(0.013, 2.0, gain=0.7, armature=0.05, friction=0.8, damping=-0.3, offset=0.004)
+    nudges = np.random.default_rng(0).normal(0, 0.1, replay.doubt.shape)
+    only = np.arange(11) % 4 > 0
+    expected = replay.errors(dynamics, nudges)[only]
+    replay.use_kernel()
+    gaps = np.abs(replay.errors(dynamics, nudges, only) - expected).max((1, 2))
+    assert 0 < np.median(gaps) < 1e-3 < 0.01 * np.abs(expected).max()
+
+
+def test_a_kernel_that_disagrees_steps_aside_unless_it_was_asked_for(swept, monkeypatch, caplog):
+    chosen = windows.cut(*read_logs([swept], G1), 0.1)[20:22]
+    monkeypatch.setattr(kernel, "IMMOVABLE", 0.0)  # the gimbal's motors do nothing
+    monkeypatch.setattr(logging.getLogger("twinstep"), "propagate", True)
+    with caplog.at_level(logging.INFO, "twinstep.twin"):
+        assert [replay.kernel for replay in make_replays(G1, chosen, 1, None)] == [None]
+    assert "Using the slower cpu simulator" in caplog.text
+    with pytest.raises(TwinstepError, match="away from MuJoCo"):
+        make_replays(G1, chosen, 1, "kernel")
+
+
+def test_a_gyro_loses_its_noise_and_keeps_its_jolts(swept):
+    (recording,) = read_logs([swept], G1)
+    since = np.maximum(recording.time - recording.time[1000], 0)[:, None]
+    true = np.exp(-since / 0.01) * np.sin(since / 0.004) * [1, 0.5, 0]
+    noisy = np.random.default_rng(0).normal(true, 0.005)
+    errors = dataclasses.replace(recording, imu_gyro=noisy).quiet_gyro - true
+    assert errors.std() < 0.002
+    assert np.abs(errors).max() < 0.025
+
+
+def test_a_probe_that_moves_a_footfall_gives_no_slope(walked):
+    recording = dataclasses.replace(*read_logs([walked], G1), base="walking")
+    trial = Trial(Replay(G1, windows.cut(recording, 0.12)[10:15], 1), HIDDEN)
+    jumps = np.array([0, 0, 1, 0, 0])[:, None, None]
+
+    def moved(step, only):
+        return (trial.errors + 2 * step + 0.01 * jumps * (step > 0))[only]
+
+    assert trial.slope(moved, 1e-3, np.arange(5) > 0) == pytest.approx(2)
+
+
+def test_an_offset_leaves_a_walking_start_on_the_ground(walked):
+    recording = dataclasses.replace(*read_logs([walked], G1), base="walking")
+    chosen = windows.cut(recording, 0.12)[10:20]
+    offsets = np.array(
+        [("knee" in name) - ("ankle_pitch" in name) for name in G1.joints()]
+    )  # soles stay level
+    lifted = dataclasses.replace(recording, angles=recording.angles - 1e-3 * offsets)
+    before = height_and_velocity(G1, chosen)
+    after = height_and_velocity(G1, [dataclasses.replace(each, recording=lifted) for each in chosen])
+    rises = rise_per_offset(G1, chosen) @ offsets
+    assert np.median(np.abs(1e3 * (after - before)[:, 0] - rises)) < 0.2 * np.median(np.abs(rises))
+
+
+def test_intervals_hold_the_truth_when_a_few_windows_tell_most():
+    """A line through eight windows, each with one error in common, and of very different leverage."""
+    random = np.random.default_rng(0)
+    slopes = np.geomspace(1, 20, 8)
+    firm = SimpleNamespace(firmness=lambda: 1.0)
+    solver = Solver(SimpleNamespace(spread=np.ones(1)), [firm], np.zeros(1))
+    solver._prior = np.full((1, 1), 1e-9)
+    solver._untaken = np.zeros(1)
+    solver._curvatures = [100 * slopes[:, None, None] ** 2]
+    found = []
+    for errors in random.normal(size=(400, 8)):
+        estimate = slopes @ errors / (slopes @ slopes)
+        solver._gradients = 100 * (slopes * (slopes * estimate - errors))[:, None]
+        found.append([abs(estimate), *solver.half_widths()])
+    misses, reaches = np.transpose(found)
+    assert 0.9 < np.mean(misses < reaches) < 0.995
 
 
 def test_held_out_windows_share_no_sample_with_fitted_ones(walked):
@@ -99,6 +183,7 @@ def test_logs_that_cannot_be_fitted_are_refused(walked, tmp_path):
         ([walked], ARM, {}, "not a log of so101"),
         ([tmp_path / "absent.mcap"], G1, {}, "There is no log"),
         ([tmp_path], ARM, {}, "not a LeRobotDataset"),
+        ([walked], G1, {"sim": "warp"}, "Unknown simulator"),
         ([], G1, {}, "Name 1 to"),
         ([write_csv(tmp_path / "still.csv", still)], ARM, {"units": "rad"}, "too little motion"),
         ([tmp_path / "still.csv"], ARM, {"units": "rad", "base": "walking"}, "has no IMU"),
@@ -131,6 +216,14 @@ def test_the_real_arm_is_predicted_better_than_by_any_delay(tmp_path):
     figures = fit_robot([SHARED / "samples/so101_episodes"], ARM, out=tmp_path, units="lerobot").figures
     assert figures["error_after"] < min(0.7 * figures["error_before"], figures["error_pure_delay"])
     assert not figures["held_out"]["logs"].keys() & figures["fitted_on"]["logs"].keys()
+
+
+@pytest.mark.slow
+def test_nine_in_ten_intervals_hold_the_true_value():
+    command = [sys.executable, "benchmarks/methods.py", "--only", "interval_coverage", "--json"]
+    figures = json.loads(subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, check=True).stdout)
+    assert figures["interval_coverage"] >= 0.9
+    assert figures["interval_median_width"]["gain"] < 0.02
 
 
 @pytest.mark.slow

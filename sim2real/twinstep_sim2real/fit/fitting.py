@@ -30,7 +30,7 @@ from twinstep_sim2real.fit.windows import Window
 
 MAX_KINDS = 20
 _MOST_ROUNDS = 5
-_LEAST_SAVING = 0.1
+_LEAST_SAVING = 0.02
 _LEAST_WALKING_SAVING = 0.005
 log = logging.getLogger("twinstep.twin")
 
@@ -58,7 +58,7 @@ def fit_robot(
     folder = Path(out)
     _require_room(folder)
     recordings = read_logs(logs, robot, units, Path(calibration) if calibration else None, base)
-    fitted, held_out = windows.split([with_base(each, robot, base) for each in recordings], effort)
+    fitted, held_out = windows.split([with_base(each, robot, base, sim) for each in recordings], effort)
     fit = solve(robot, fitted, threads, sim)
     figures, predictions = _judge(robot, fit.dynamics, fitted, held_out, threads, sim)
     fit = dataclasses.replace(fit, figures=figures)
@@ -77,7 +77,7 @@ def _require_room(folder: Path) -> None:
         require(not os.path.lexists(path), f"{path} already exists. Delete it, or choose another --out.")
 
 
-def with_base(recording: Recording, robot: Robot, base: Base | None) -> Recording:
+def with_base(recording: Recording, robot: Robot, base: Base | None, sim: Sim | None = None) -> Recording:
     """As the user says, as the log says, or else whichever of walking and hanging explains it better."""
     if base not in (None, *windows.SECONDS):
         raise unknown("base", str(base), windows.SECONDS)
@@ -92,7 +92,7 @@ def with_base(recording: Recording, robot: Robot, base: Base | None) -> Recordin
         moving = [each for each in windows.cut(guess, windows.SECONDS["walking"]) if each.driven.any()]
         errors = [
             np.abs(angles - each.recording.angles[each.samples])[:, each.driven].mean()
-            for each, angles in _predict(robot, Dynamics(), windows.spread(moving, 16), 1)
+            for each, angles in _predict(robot, Dynamics(), windows.spread(moving, 16), 1, sim)
         ]
         return float(np.mean(errors or 0))
 
@@ -139,7 +139,7 @@ def solve(robot: Robot, fitted: list[Window], threads: int, sim: Sim | None = No
 
 
 def _predict(
-    robot: Robot, dynamics: Dynamics, chosen: list[Window], threads: int, sim: Sim | None = "cpu"
+    robot: Robot, dynamics: Dynamics, chosen: list[Window], threads: int, sim: Sim | None
 ) -> list[tuple[Window, Array]]:
     """The angles in each window."""
     found = {}

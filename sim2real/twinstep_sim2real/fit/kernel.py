@@ -89,6 +89,7 @@ def _kernel_model(spec: mujoco.MjSpec, base: Base) -> mujoco.MjModel:
     for sensor in list(spec.sensors):
         spec.delete(sensor)
     if base != "walking":
+        spec.option.cone = mujoco.mjtCone.mjCONE_PYRAMIDAL  # without contacts, any will do
         for pair in list(spec.pairs):
             spec.delete(pair)
         for geom in spec.geoms:

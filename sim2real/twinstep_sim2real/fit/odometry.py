@@ -46,3 +46,26 @@ def height_and_velocity(robot: Robot, windows: list[Window]) -> Array:
                     mujoco.mj_jacGeom(model, data, jacobian, None, sole)
                     row[1:] -= share * (jacobian @ data.qvel)
     return np.column_stack([found[:, 0, 0], np.median(found[..., 1:], 1)])
+
+
+def rise_per_offset(robot: Robot, windows: list[Window]) -> Array:
+    """Windows × joints: how much higher the base starts, on the same soles, if an encoder reads 1 rad high."""
+    model = robot.model
+    data = mujoco.MjData(model)
+    soles = robot.soles()
+    joints = [model.joint(name) for name in robot.motors]
+    dofs = [joint.dofadr[0] for joint in joints]
+    rises = np.zeros((len(windows), len(joints)))
+    jacobian = np.zeros((3, model.nv))
+    for window, rise in zip(windows, rises, strict=True):
+        assert window.recording.imu_quat is not None
+        data.qpos[3:7] = window.recording.imu_quat[window.first]
+        data.qpos[[joint.qposadr[0] for joint in joints]] = window.recording.angles[window.first]
+        mujoco.mj_kinematics(model, data)
+        mujoco.mj_comPos(model, data)
+        heights = np.array([lowest_point(model, data, sole) for sole in soles])
+        shares = np.exp((heights.min() - heights) / _SHARING)
+        for sole, share in zip(soles, shares / shares.sum(), strict=True):
+            mujoco.mj_jacGeom(model, data, jacobian, None, sole)
+            rise += share * jacobian[2, dofs]
+    return rises

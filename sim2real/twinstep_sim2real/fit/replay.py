@@ -19,7 +19,7 @@ from twinstep.sim import Physics, Scene
 from twinstep.sim.cpu import keep_log_off_disk
 from twinstep.sim.dynamics import Dynamics, JointDynamics, carrier
 from twinstep_sim2real.fit.kernel import IMMOVABLE, Kernel, gimbal_path
-from twinstep_sim2real.fit.odometry import DOUBT, height_and_velocity
+from twinstep_sim2real.fit.odometry import DOUBT, height_and_velocity, rise_per_offset
 from twinstep_sim2real.fit.recording import Array, Mask, resample
 from twinstep_sim2real.fit.windows import Window
 
@@ -68,6 +68,7 @@ class Replay:
         self.robot = robot
         self.windows = windows
         like = windows[0].recording
+        assert like.base
         self.base = like.base
         self._kp = like.kp[0]
         self._kd = like.kd[0]
@@ -146,17 +147,18 @@ class Replay:
             self.counted[row, :end] = np.r_[window.telling, telling[sensed]]
         self.telling = np.array([window.telling for window in self.windows])
         used = self.counted.any(1)
-        self.slots = np.argsort(~used, axis=1, kind="stable")[:, : used.sum(1).max()]
+        self.slots = np.argsort(~used, axis=1, kind="stable")[:, : used.sum(1).max(initial=1)]
         self.observed = np.take_along_axis(self.observed, self.slots[:, None], 2)
         self.counted = np.take_along_axis(self.counted, self.slots[:, None], 2)
 
     def by_channel(self, values: Array | Mask) -> Array:
         """Each channel's sum over all windows and samples, as windows × 1 × slots."""
-        return np.bincount(self.slots.ravel(), values.sum(1).ravel())[self.slots][:, None]
+        sums = np.bincount(self.slots.ravel(), values.sum(1).ravel())
+        return np.asarray(sums[self.slots][:, None], float)
 
     def angles(self, errors: Array) -> list[Array]:
         """Those that these errors stand for. A joint that is not compared has its logged ones."""
-        found = []
+        found = list[Array]()
         for window, slots, own in zip(self.windows, self.slots, errors, strict=True):
             every = np.zeros((len(window.times), len(self._channels)))
             every[:, slots] = own[: len(every)]
@@ -180,6 +182,7 @@ class Replay:
         if self.base == "walking":
             self.loose = np.r_[2, model.nq + np.arange(3)]
             self._starts[:, self.loose] = height_and_velocity(self.robot, self.windows)
+            self._rises = rise_per_offset(self.robot, self.windows)
             self.doubt = np.tile(DOUBT, (len(qpos), 1))
         else:
             speed = 0.3 if self.windows[0].recording.speeds is None else 0.03
@@ -214,6 +217,8 @@ class Replay:
         if dynamics is not self._dynamics:
             self._set(dynamics)
         starts = self._starts[rows]
+        if self.base == "walking":  # or an offset would seem to be known from how it sinks the feet
+            starts[:, 2] += self._rises[rows] @ [dynamics.joint(name).offset for name in self.robot.motors]
         if nudges is not None:
             starts[:, self.loose] += (nudges * self.doubt)[rows]
         control = self._targets(dynamics.delay)[rows]

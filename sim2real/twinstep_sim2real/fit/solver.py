@@ -187,6 +187,7 @@ class Solver:
         self._gradients = np.vstack([gradients for _, gradients in parts])
         gradient = self._gradients.sum(0) + basis.T @ parameters.precision @ self._distance(self.values)
         step = self._bounded_step(gradient, groups)
+        self._untaken = step
         before = self._cost(self.values, [(trial.errors, trial.nudges) for trial in self.trials])
         for share in _SHARES:
             values = (self.values + share * parameters.spread * (basis @ step)).clip(
@@ -195,6 +196,7 @@ class Solver:
             outcomes = [trial.attempt(parameters.dynamics(values), step, share) for trial in self.trials]
             if (after := self._cost(values, outcomes)) < before:
                 self.values = values
+                self._untaken = (1 - share) * step
                 for trial, outcome in zip(self.trials, outcomes, strict=True):
                     trial.errors, trial.nudges = outcome
                     trial.weigh()
@@ -206,6 +208,7 @@ class Solver:
 
         That allows for errors that a window's samples have in common, and for a window that pulls the fit
         towards itself. Where a few windows tell most, their scatter is itself uncertain, hence Student's t.
+        Footfalls can stop the fit short of its optimum, so the step that it could not take counts too.
         """
         own = [each * trial.firmness() for each, trial in zip(self._curvatures, self.trials, strict=True)]
         curvature = sum(each.sum(0) for each in own) + self._prior
@@ -216,7 +219,7 @@ class Solver:
         variances = np.maximum(variances, inverse.diagonal())
         freedom = 3 * variances**2 / (np.sum(shifts**4, 0) + 1e-100) - 2  # Satterthwaite's
         quantiles = stats.t.ppf(0.975, freedom.clip(1, 1e6))
-        return np.asarray(quantiles * np.sqrt(variances) * self.parameters.spread)
+        return np.asarray(quantiles * np.sqrt(variances + self._untaken**2) * self.parameters.spread)
 
     def _slopes(self, trial: Trial, groups: list[list[int]]) -> Array:
         parameters = self.parameters
