@@ -4,14 +4,14 @@ import dataclasses
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from tyro.conf import Positional
 
 from twinstep.cli.parsing import answer, parse, split_settings
 from twinstep.errors import require
 
-_FOR_LEGS = ("logs", "minutes", "steps")
+_FOR_LEGS = ("logs", "minutes", "steps", "sim")
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,8 @@ class Flags:
     """Legs: train in the world model for this long."""
     steps: int | None = None
     """Legs: or for this many transitions."""
+    sim: Literal["kernel", "cpu"] | None = None
+    """Legs: by default the model is learned on the kernel, and the run keeps its simulator."""
     task: str | None = None
     """Arm: a tabletop task. Legs: the run's Python file, if it has one."""
     scene: Path | None = None
@@ -94,7 +96,7 @@ def _legs(flags: Flags, settings: dict[str, str]) -> dict[str, Any]:
     from twinstep.cli.progress import live_progress
     from twinstep_sim2real import adapt_legs
 
-    passed_on = ("out", "twin", "task", "steps", "minutes", "seed", "threads")
+    passed_on = ("out", "twin", "task", "steps", "minutes", "sim", "seed", "threads")
     options = {name: getattr(flags, name) for name in passed_on}
     with live_progress() as show:
         result = _plain(adapt_legs(flags.source, flags.logs, settings=settings, on_progress=show, **options))

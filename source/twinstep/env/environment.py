@@ -130,6 +130,7 @@ class Env:
         for hook in _STEP_HOOKS:
             self._call(hook)
         self._call("actuate", self._delay_line(self.target.clone()))
+        self._call("actuate_substep", self.target.clone())
         self._hooks.checking = False
         self.load_state_dict(before)
         self.observation = self._observe()
@@ -221,8 +222,10 @@ class Env:
         controls = self._delay_line(target.index_select(1, self._simulated))
         self._call("actuate", controls)
         diverged = torch.zeros_like(self.terminated)
-        for part in controls.split(1, 1) if self._hooks.overriders("before_substep") else [controls]:
+        singly = self._hooks.overriders("before_substep") or self._hooks.overriders("actuate_substep")
+        for part in controls.split(1, 1) if singly else [controls]:
             self._call("before_substep")
+            self._call("actuate_substep", part[:, 0])
             diverged = diverged | self.sim.step(part)
             self.forget_state()
         self.episode_steps += 1

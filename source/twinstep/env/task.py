@@ -109,6 +109,9 @@ class Event:
     def before_substep(self, env: TermEnv) -> None:
         """Before each physics step. A task with such an event steps more slowly."""
 
+    def actuate_substep(self, env: TermEnv, targets: Tensor) -> None:
+        """As `actuate`, for the next physics step alone and with the state before it: worlds × actuators."""
+
     def after_rewards(self, env: TermEnv) -> None:
         """Move on to the next step, before the policy observes it."""
 

@@ -97,9 +97,11 @@ class KernelSimulator(BaseSimulator):
         worlds = np.flatnonzero(mask.cpu().numpy())
         params = {name: values.cpu().numpy()[worlds] for name, values in self.params.items()}
         derived = {name: values.cpu().numpy() for name, values in self._derived.items()}
-        for world, model in zip(worlds, world_models(self.model, params, len(worlds)), strict=True):
+        alike = len(worlds) and all((values == values[0]).all() for values in params.values())
+        groups = worlds[None] if alike else worlds
+        for group, model in zip(groups, world_models(self.model, params, len(groups)), strict=True):
             for name, values in derived.items():
-                values[world] = getattr(model, name)
+                values[group] = getattr(model, name)
         for name, values in derived.items():
             self._derived[name].copy_(torch.from_numpy(values))
 

@@ -17,7 +17,7 @@ DERIVED_FIELDS = ("body_subtreemass", "body_invweight0", "dof_invweight0", "actu
 """The model fields that MuJoCo works out from the masses."""
 _NEVER_IN_CONSTANTS = (
     *("geom_friction", "actuator_gainprm", "actuator_biasprm", "actuator_forcerange"),
-    *("dof_damping", "dof_frictionloss", "jnt_stiffness", "jnt_range"),
+    *("dof_damping", "dof_frictionloss", "jnt_stiffness", "jnt_range", "geom_solref"),
 )
 _MOST_CONTACTS = 128
 

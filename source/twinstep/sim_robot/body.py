@@ -11,6 +11,7 @@ from twinstep.robot.description import lowest_point
 from twinstep.sim import Physics, Scene
 from twinstep.sim.dynamics import Dynamics
 from twinstep.sim.scene import GROUND
+from twinstep.sim_robot.flaws import FlawedDynamics, FlawedMotors, soften_ground
 from twinstep_deploy.link import MotorCommand, RobotState
 
 TIME_STEP = 0.002
@@ -30,9 +31,9 @@ class Body:
     """Arrays follow the joints of the robot's description. It starts limp, on a raised gantry."""
 
     def __init__(self, robot: Robot, seed: int = 0, hidden: Dynamics | None = None) -> None:
-        spec = Scene(
-            robot, Physics(TIME_STEP, joint_friction=JOINT_FRICTION, dynamics=hidden, collisions="ground")
-        ).spec()
+        physics = Physics(TIME_STEP, joint_friction=JOINT_FRICTION, dynamics=hidden, collisions="ground")
+        scene = Scene(robot, physics)
+        spec = scene.spec()
         self.hidden = hidden or Dynamics()
         self._gain = np.array([self.hidden.joint(name).gain for name in robot.motors])
         self._lost_damping = np.array([max(-self.hidden.joint(name).damping, 0) for name in robot.motors])
@@ -45,6 +46,11 @@ class Body:
         )
         self.robot = robot
         self.model = spec.compile()
+        self._flaws = FlawedMotors(robot, hidden) if isinstance(hidden, FlawedDynamics) else None
+        if isinstance(hidden, FlawedDynamics) and hidden.ground_sink:
+            assert scene.ground
+            soften_ground(self.model, scene.ground, robot.standing.qpos, hidden.ground_sink)
+        self._order: MotorCommand | None = None
         self.data = mujoco.MjData(self.model)
         self._random = np.random.default_rng(seed)
         self._servos = np.array([self.model.actuator(name).id for name in robot.motors])
@@ -108,11 +114,20 @@ class Body:
         kd = (self._gain * order.kd - self._lost_damping).clip(min=0)
         bias = kp * order.target + self._gain * order.torque, -kp, -kd
         self.model.actuator_biasprm[self._servos, :3] = np.transpose(bias)
+        self._order = order
 
     def step(self) -> None:
         if self.hooked:
             self._pull()
+        if self._flaws and self._order:
+            self._weaken(self._flaws, self._order)
         mujoco.mj_step(self.model, self.data)
+
+    def _weaken(self, flaws: FlawedMotors, order: MotorCommand) -> None:
+        servos = self._servos
+        target = order.target - flaws.lost_travel(order.target - self.data.qpos[7:][servos])
+        self.model.actuator_biasprm[servos, 0] = self._gain * (order.kp * target + order.torque)
+        self.model.actuator_forcerange[servos] = flaws.torque_ranges(self.data.qvel[6:][servos])
 
     def _pull(self) -> None:
         position = self.data.qpos

@@ -5,32 +5,34 @@ import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 import torch
 
 from twinstep.env.task import Task
 from twinstep.env.terms.residual import residual_to_record
-from twinstep.errors import require
+from twinstep.errors import require, unknown
 from twinstep.learn.acceleration import torch_threads
 from twinstep.machine import available_cores
 from twinstep.run.config import RunConfig
 from twinstep.run.folder import RunFolder
 from twinstep.run.launch import OnProgress, TrainResult
 from twinstep.run.planning import fine_tuning
+from twinstep.run.resources import fastest_on_cpu
 from twinstep.run.training import fine_tune, in_twin
 from twinstep.sim.backends import require_installed
 from twinstep.twin.sysid import fit_from_record, read_fit
-from twinstep_sim2real.adapt.legs.learning import ModelSettings, learn_residual
+from twinstep_sim2real.adapt.legs.learning import ModelSettings, learn_physics
 from twinstep_sim2real.adapt.legs.rollouts import TICKS, Rollouts
 from twinstep_sim2real.fit.fitting import solve, with_base
 from twinstep_sim2real.fit.logs import read_logs
 from twinstep_sim2real.fit.recording import Recording
+from twinstep_sim2real.fit.replay import Sim
 from twinstep_sim2real.fit.windows import Window, cut, split, spread
 
 FEWEST_SECONDS = 10.0
-MOST_WINDOWS = 5000
+MOST_WINDOWS = 2000
 # Whole blocks of windows, since neighbours are alike.
 _HELD_OUT_EVERY = 5
 _BLOCK = 12
@@ -43,8 +45,10 @@ class LegsResult:
     log_seconds: float
     """Of walking and standing that the model was learned from and judged on."""
     error_before: float
-    """Of the joint angles in held-out rollouts, in radians, without the residual."""
+    """Of the joint angles in held-out rollouts, in radians, with the fit alone."""
     error_after: float
+    fit_is_enough: bool = False
+    """Whether the model gained so little that the run was trained in the fit alone."""
 
 
 def adapt_legs(
@@ -60,14 +64,18 @@ def adapt_legs(
     threads: int | None = None,
     settings: Mapping[str, object] | None = None,
     model: ModelSettings | None = None,
+    sim: Sim | None = None,
     video: bool = True,
     on_progress: OnProgress | None = None,
 ) -> LegsResult:
     """Learn a world model from the logs, and fine-tune the run's policy in it, into a new run folder.
 
     The model's rigid-body part is `twin`, or else the run's own twin, or else is fitted to these logs.
+    Without `sim`, the model is learned on the kernel if that suits the robot, and the run keeps its simulator.
     """
     require_installed("cpu")
+    if sim not in (None, *get_args(Sim)):
+        raise unknown("simulator for adapting", str(sim), get_args(Sim))
     source = RunFolder(Path(run))
     threads = available_cores() if threads is None else threads
     config = dataclasses.replace(source.read_config(), residual=None, seed=seed, threads=threads)
@@ -85,17 +93,22 @@ def adapt_legs(
         in_twin(config, fit, task) if fit else config
     )  # mistakes are refused before the long work
     require(not built.physics.terrain, f"{run} trains on terrain, which logs do not show. Use a flat run.")
-    recordings = [with_base(each, built.robot, None) for each in read_logs(logs, built.robot)]
+    recordings = [with_base(each, built.robot, None, sim) for each in read_logs(logs, built.robot)]
     windows = _walking_windows(recordings, built)
     if not fit and not config.twin:
-        fit = solve(built.robot, split(recordings)[0], threads)
+        fit = solve(built.robot, split(recordings)[0], threads, sim)
     config = in_twin(config, fit, task) if fit else config
-    residual, figures = _learn(config, planned(config), windows, model or ModelSettings())
+    model = model or ModelSettings()
+    residual, figures = _learn(config, planned(config), windows, model, sim)
+    fit_is_enough = figures["error_after"] > (1 - model.least_gain) * figures["error_before"]
+    if fit_is_enough:
+        log.info("The fit explains these logs nearly as well, so the policy trains in the fit alone.")
+    resources: dict[str, Any] = {"sim": sim} if sim else {}
     result = fine_tune(
         run,
         out=out,
         twin=fit,
-        residual=residual,
+        residual={} if fit_is_enough else residual,
         task=task,
         steps=steps,
         minutes=minutes,
@@ -104,8 +117,10 @@ def adapt_legs(
         settings=settings,
         video=video,
         on_progress=on_progress,
+        **resources,
     )
-    return LegsResult(result, len(windows) * TICKS * built.control_dt, **figures)
+    seconds = len(windows) * TICKS * built.control_dt
+    return LegsResult(result, seconds, fit_is_enough=fit_is_enough, **figures)
 
 
 def _walking_windows(recordings: list[Recording], task: Task) -> list[Window]:
@@ -127,11 +142,12 @@ def _walking_windows(recordings: list[Recording], task: Task) -> list[Window]:
 
 
 def _learn(
-    config: RunConfig, task: Task, windows: list[Window], settings: ModelSettings
+    config: RunConfig, task: Task, windows: list[Window], settings: ModelSettings, sim: Sim | None
 ) -> tuple[dict[str, Any], dict[str, float]]:
-    log.info("Learning the residual from %.0f s of logs.", len(windows) * TICKS * task.control_dt)
-    rollouts = Rollouts(task, fit_from_record(config.twin).dynamics.delay, windows, config.threads)
+    log.info("Learning the world model from %.0f s of logs.", len(windows) * TICKS * task.control_dt)
+    delay = fit_from_record(config.twin).dynamics.delay
+    rollouts = Rollouts(task, delay, windows, config.threads, sim or fastest_on_cpu(task))
     held_out = torch.arange(len(windows)) // _BLOCK % _HELD_OUT_EVERY == _HELD_OUT_EVERY - 1
     with torch_threads(config.threads):
-        network, figures = learn_residual(rollouts, held_out, settings, config.seed)
+        network, figures = learn_physics(rollouts, held_out, settings, config.seed)
     return residual_to_record(rollouts.joints, network), figures

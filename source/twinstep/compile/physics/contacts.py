@@ -73,7 +73,7 @@ class Contacts:
         first, second = program.table(model.geom_bodyid[np.array(self._pairs)])[pair]
         relative_velocity = self._bodies.cvel[second] - self._bodies.cvel[first]
         inverse_mass = numbers["body_invweight0"][first] + numbers["body_invweight0"][second]
-        softness = Softness(*program.table([_softness(model, each) for each in self._pairs])[pair])
+        softness = self._softness(pair)
         friction, share = self._friction(pair)
         weight = where(touch.distance < 0, softness.weight(touch.distance, inverse_mass) * share, 0.0)
         lever = touch.pos - self._bodies.origin.value
@@ -83,6 +83,24 @@ class Contacts:
                 edge = vector(*maths.cross(lever, direction), *direction)
                 self._edges[self._rows.count.value] = edge
                 self._rows.add(weight, softness.reference(touch.distance, edge @ relative_velocity), PUSHING)
+
+    def _softness(self, pair: Scalar) -> Softness:
+        numbers = self._numbers
+        model = numbers.model
+        usual = Softness(*numbers.program.table([_usual_softness(model, each) for each in self._pairs])[pair])
+        if "geom_solref" not in numbers.varied:
+            return usual
+        deciding = numbers.program.table(np.array([_deciding(model, each) for each in self._pairs]))[pair]
+        first, second = (numbers["geom_solref"][geom] for geom in deciding)
+        timed = maths.minimum(first[0], second[0]) > 0
+        solref = [where(timed, (a + b) / 2, maths.minimum(a, b)) for a, b in zip(first, second, strict=True)]
+        time_constant = maths.maximum(solref[0], 2 * model.opt.timestep)
+        most = usual.most_impedance
+        period = most * time_constant * solref[1]
+        return usual._replace(
+            stiffness=where(timed, 1 / (period * period), -solref[0] / (most * most)),
+            damping=where(timed, 2 / (most * time_constant), -solref[1] / most),
+        )
 
     def _friction(self, pair: Scalar) -> tuple[Scalar, Scalar]:
         """The coefficient, and each edge's share of the weight. Without friction the four edges are one."""
@@ -168,7 +186,7 @@ def _deciding(model: mujoco.MjModel, pair: tuple[int, int]) -> list[int]:
     return list(pair) if first == second else [pair[int(second > first)]] * 2
 
 
-def _softness(model: mujoco.MjModel, pair: tuple[int, int]) -> Softness:
+def _usual_softness(model: mujoco.MjModel, pair: tuple[int, int]) -> Softness:
     geoms = _deciding(model, pair)
     solrefs = model.geom_solref[geoms]
     solref = solrefs.mean(0) if (solrefs[:, 0] > 0).all() else solrefs.min(0)

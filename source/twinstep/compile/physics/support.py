@@ -25,7 +25,7 @@ PAIRS = (
 VARIABLE = (
     *("body_mass", "body_ipos", "body_inertia", "body_iquat", "opt.gravity", "geom_friction", "geom_size"),
     *("dof_armature", "dof_damping", "dof_frictionloss", "jnt_stiffness", "jnt_range"),
-    *("actuator_gainprm", "actuator_biasprm", "actuator_forcerange", "actuator_gear"),
+    *("actuator_gainprm", "actuator_biasprm", "actuator_forcerange", "actuator_gear", "geom_solref"),
 )
 """The model fields that may differ between worlds."""
 MAX_DOFS = 100

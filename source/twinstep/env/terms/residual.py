@@ -1,4 +1,7 @@
-"""The learned part of a world model: forces that the rigid-body physics lacks, and how unsure it is."""
+"""How a run stores its world model, and the model of format 1, in which such runs go on training.
+
+That one is a network over the whole body, which adds forces once a tick.
+"""
 
 import base64
 import copy
@@ -12,10 +15,11 @@ from torch import Tensor, nn
 
 from twinstep import rotations
 from twinstep.env.task import Event, Sensors, Task, TermEnv
+from twinstep.env.terms.world_model import LearnedPhysics, WorldModel
 from twinstep.errors import TwinstepError, require
 from twinstep.records import read_record
 
-FORMAT = 1
+FORMAT = 2
 WIDTH = 64
 _LINEAR = 5  # features of each joint that come first; its angle and the base's six follow
 _LARGEST_SHIFT = 0.4  # rad
@@ -128,23 +132,26 @@ class _Stored:
     """Little-endian float32, in base 64."""
 
 
-def residual_to_record(joints: tuple[str, ...], network: ResidualNetwork) -> dict[str, Any]:
+def residual_to_record(joints: tuple[str, ...], network: LearnedPhysics | ResidualNetwork) -> dict[str, Any]:
     state = network.state_dict().items()
     weights = {name: base64.b64encode(x.numpy().astype("<f4").tobytes()).decode() for name, x in state}
-    return dataclasses.asdict(_Stored(FORMAT, joints, weights))
+    return dataclasses.asdict(_Stored(1 if isinstance(network, ResidualNetwork) else FORMAT, joints, weights))
 
 
 def with_residual(task: Task, record: dict[str, Any]) -> Task:
-    require(record.get("format") == FORMAT, "This run's world model is from a later twinstep. Upgrade.")
+    require(record.get("format") in (1, FORMAT), "This run's world model is from a later twinstep. Upgrade.")
     stored = read_record(_Stored, record, "residual")
     moving = task.robot.motors.keys() - set(task.physics.welded)
     require(set(stored.joints) <= moving, "This run's world model has joints that its task does not move.")
+    network_kind, event_kind = (
+        (ResidualNetwork, Residual) if stored.format == 1 else (LearnedPhysics, WorldModel)
+    )
     with torch.random.fork_rng(devices=[]):
-        network = ResidualNetwork(len(stored.joints))
+        network: Any = network_kind(len(stored.joints))
     try:
         for name, tensor in network.state_dict().items():
             values = np.frombuffer(base64.b64decode(stored.weights[name]), "<f4").reshape(tensor.shape)
             tensor.copy_(torch.tensor(values))
     except (KeyError, ValueError) as error:
         raise TwinstepError("This run's world model is damaged. Adapt the original run again.") from error
-    return dataclasses.replace(task, events=task.events | {"residual": Residual(stored.joints, network)})
+    return dataclasses.replace(task, events=task.events | {"residual": event_kind(stored.joints, network)})
