@@ -8,10 +8,12 @@ seen only walking, and the body is driven directly, without the deploy runtime a
 
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 import numpy as np
 
 from twinstep import Robot, load_robot
+from twinstep.machine import available_cores
 from twinstep.sim.dynamics import Dynamics
 from twinstep.sim_robot.body import TIME_STEP, Body
 from twinstep.sim_robot.lockstep import random_commands
@@ -109,7 +111,9 @@ def walking(robot: Robot, hidden: Dynamics, seed: int) -> Recording:
     return recording
 
 
-def measure(seed: int, count: int = STAND_INS, sim: Sim | None = None) -> dict[str, object]:
+def measure(
+    seed: int, _: Path, threads: int | None, count: int = STAND_INS, sim: Sim | None = None
+) -> dict[str, object]:
     """Coverage over all stand-ins, and by kind with the median width and the RMS error, in SI units."""
     robot = load_robot("g1")
     rows = []
@@ -118,7 +122,7 @@ def measure(seed: int, count: int = STAND_INS, sim: Sim | None = None) -> dict[s
         hidden = hide(robot, own[0])
         fitted, _ = split([hanging(robot, hidden, own[1]), walking(robot, hidden, own[2])])
         began = time.process_time()
-        fit = solve(robot, fitted, 1, sim)
+        fit = solve(robot, fitted, threads or available_cores(), sim)
         seconds += time.process_time() - began
         for name in hidden.joints:
             for kind in KINDS:

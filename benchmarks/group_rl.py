@@ -73,7 +73,19 @@ def compare(flags: argparse.Namespace, out: Path) -> dict[str, Any]:
     return figures
 
 
-def main() -> None:
+def measure(seed: int, out: Path, threads: int | None) -> dict[str, object]:
+    """Graded against plain GRPO. The seeds share a backbone."""
+    backbone = trained(out.parent / "backbone", partial(vla.pretrain, TASK, threads=threads))
+    flags = _parser().parse_args(["--seed", str(seed), "--methods", "grpo", "graded", "--episodes", "600"])
+    figures = compare(argparse.Namespace(**vars(flags) | {"backbone": backbone, "threads": threads}), out)
+    return {
+        "graded_duration_ratio": figures["graded_duration"] / figures["grpo_duration"],
+        "graded_success_change": figures["graded_success"] - figures["grpo_success"],
+        "graded_trials": figures,
+    }
+
+
+def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--json", action="store_true", help="print one JSON object")
@@ -83,7 +95,11 @@ def main() -> None:
     parser.add_argument("--rollouts", type=int, default=GrpoSettings().steps)
     parser.add_argument("--episodes", type=int, default=400, help="of each evaluation")
     parser.add_argument("--threads", type=int)
-    flags = parser.parse_args()
+    return parser
+
+
+def main() -> None:
+    flags = _parser().parse_args()
     with tempfile.TemporaryDirectory() as scratch, contextlib.redirect_stdout(sys.stderr):
         figures = compare(flags, flags.out or Path(scratch))
     print(json.dumps(figures) if flags.json else "\n".join(f"{name:<28} {x}" for name, x in figures.items()))

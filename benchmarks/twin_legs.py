@@ -49,6 +49,8 @@ WIDE = {
     "task.events.centre_of_mass.reach": 0.04,
     "task.events.delay.seconds": (0.0, 0.02),
 }
+STEPS = {"flawed": 3_072_000}
+"""To train on for. With the usual third of that, a policy often has not found the faster gait."""
 METHODS = ("none", "wide", "fit", "world-model")
 COMMANDS = 40
 _UNSEEN = 1000  # added to the seed
@@ -115,6 +117,7 @@ def compare(
     own = out / stand_in
     logs = sorted(made(own / "logs", lambda path: record(run, hidden, seed, path)).glob("*.mcap"))
     twin = made(own / "twin", lambda path: fit_robot(logs, G1, out=path, threads=threads))
+    common |= {"steps": STEPS.get(stand_in)}
     recipes: dict[str, Callable[[Path], object]] = {
         "wide": lambda path: fine_tune(run, out=path, settings=WIDE | WIDER, **common),
         "fit": lambda path: fine_tune(run, out=path, twin=twin, settings=WIDER, **common),

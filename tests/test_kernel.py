@@ -222,3 +222,18 @@ def test_builds_are_cached_by_content_and_survive_rivals_and_damage(tmp_path, mo
     path.write_bytes(whole[:3000])
     assert len(build.build(source).read_bytes()) == len(whole)
     assert build.build(source + "\n") != path
+
+
+@pytest.mark.parametrize("solref", [(0.07, 1.4), (0.001, 0.8), (-900.0, -40.0)])
+def test_each_world_has_its_own_softness_of_contacts(solref):
+    ball = '<body pos="0 0 0.09"><freejoint/><geom size="0.1"/></body>'
+    model = mujoco.MjModel.from_xml_string(
+        f'<mujoco><worldbody><geom type="plane" size="1 1 1"/>{ball}</worldbody></mujoco>'
+    )
+    solrefs = np.stack([model.geom_solref, [solref, solref], [solref, (0.03, 1.0)]])
+    qpos = torch.tensor(model.qpos0).expand(3, -1)
+    expected, found = stepped(
+        model, qpos, torch.full((3, 6), -0.1), torch.zeros(3, 4, 0), {"geom_solref": solrefs}
+    )
+    assert errors(expected, found, "qvel").max() < 1e-4
+    assert (found["qvel"][0] - found["qvel"][1]).abs().max() > 0.01

@@ -175,9 +175,8 @@ class Env:
 
     def held_targets(self) -> Tensor:
         """The present targets, as `step_targets` takes them."""
-        return self.controller.default_ctrl.repeat(self.num_envs, 1).index_copy(
-            1, self._simulated, self.target
-        )
+        defaults = self.controller.default_ctrl.repeat(self.num_envs, 1)
+        return defaults.index_copy(1, self._simulated, self.target)
 
     def step(self, action: Tensor) -> Step:
         with torch.inference_mode():
@@ -222,8 +221,7 @@ class Env:
         controls = self._delay_line(target.index_select(1, self._simulated))
         self._call("actuate", controls)
         diverged = torch.zeros_like(self.terminated)
-        singly = self._hooks.overriders("before_substep") or self._hooks.overriders("actuate_substep")
-        for part in controls.split(1, 1) if singly else [controls]:
+        for part in controls.split(1, 1) if self._hooks.between_substeps else [controls]:
             self._call("before_substep")
             self._call("actuate_substep", part[:, 0])
             diverged = diverged | self.sim.step(part)
@@ -290,9 +288,8 @@ class Env:
     def _restart(self, mask: Tensor) -> None:
         scene = self.scene
         self.random.advance(mask)
-        self.start = Start(
-            scene, self.constant(scene.start_qpos.tolist()).repeat(self.num_envs, 1), self._usual
-        )
+        qpos = self.constant(scene.start_qpos.tolist()).repeat(self.num_envs, 1)
+        self.start = Start(scene, qpos, self._usual)
         self._call("reset", mask)
         for name, values in self.start.params.items():
             overwrite(self.buffer(_MODEL + name, *values.shape[1:]), mask, values)

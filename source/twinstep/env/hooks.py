@@ -21,6 +21,10 @@ class Hooks:
             self._found[hook] = [(name, getattr(event, hook)) for name, event in own]
         return self._found[hook]
 
+    @property
+    def between_substeps(self) -> bool:
+        return bool(self.overriders("before_substep") or self.overriders("actuate_substep"))
+
     def call(self, hook: str, env: Any, *arguments: Any) -> list[Any]:
         answers = []
         for name, method in self.overriders(hook):

@@ -36,6 +36,12 @@ class Episodes(NamedTuple):
     def passed(self) -> Tensor:
         return self.claimed & ~torch.stack(list(self.caught.values())).any(0)
 
+    def first(self, count: int) -> "Episodes":
+        """Those of the first worlds."""
+        caught = {name: x[:count] for name, x in self.caught.items()}
+        log = {name: x[:, :count] for name, x in self.log.items()}
+        return Episodes(self.claimed[:count], self.fell[:count], caught, self.seconds[:count], log)
+
 
 def with_success_checks(task: Task) -> Task:
     """The task as `rollout` needs it. Give it to an `Env` without `auto_reset`."""

@@ -10,6 +10,9 @@ from twinstep.env.snapshots import Snapshot, count, join, pick
 from twinstep.errors import require, require_shares
 from twinstep.randomness import Random
 
+_FADING = 0.85  # with each rollout batch
+_PRIOR_GROUPS = 0.3
+
 
 class Groups(NamedTuple):
     starts: Snapshot
@@ -20,6 +23,51 @@ class Groups(NamedTuple):
     def by_world(self) -> Tensor:
         """Each world's group."""
         return torch.arange(len(self.sizes)).repeat_interleave(self.sizes)
+
+    def wins(self, passed: Tensor) -> Tensor:
+        return torch.zeros(len(self.sizes)).index_add(0, self.by_world(), passed.float())
+
+
+class Tally(NamedTuple):
+    """How a task has lately gone on fresh starts. Each entry is a sum over groups, which fades."""
+
+    groups: float = 0.0
+    passes: float = 0.0
+    doubts: float = 0.0
+
+    @property
+    def success(self) -> float:
+        return self.passes / self.groups if self.groups else 0.0
+
+    @property
+    def doubt(self) -> float:
+        """Twice the chance that two rollouts from one start end differently. It grows while nothing is seen."""
+        return (self.doubts + _PRIOR_GROUPS / 2) / (self.groups + _PRIOR_GROUPS)
+
+    def faded(self) -> "Tally":
+        return Tally(*(_FADING * each for each in self))
+
+    def after(self, groups: Groups, passed: Tensor) -> "Tally":
+        sizes = groups.sizes[groups.fresh]
+        wins = groups.wins(passed)[groups.fresh]
+        doubts = 4 * wins * (sizes - wins) / (sizes * (sizes - 1))
+        passes = wins / sizes
+        return Tally(
+            self.groups + len(sizes), self.passes + float(passes.sum()), self.doubts + float(doubts.sum())
+        )
+
+
+def thinned(
+    starts: dict[str, Snapshot], tallies: dict[str, Tally], unit: int, random: Random
+) -> dict[str, Snapshot]:
+    """Each task plays a share of its worlds, as its doubt is of the greatest. Some may sit a batch out."""
+    greatest = max(tally.doubt for tally in tallies.values())
+    kept = {}
+    for task, chance in zip(starts, random.uniform(len(starts)).tolist(), strict=True):
+        whole = count(starts[task]) // unit
+        if groups := min(whole, int(whole * tallies[task].doubt / greatest + chance)):
+            kept[task] = pick(starts[task], torch.arange(groups * unit))
+    return kept
 
 
 def even_groups(fresh: Snapshot, size: int) -> Groups:
@@ -82,7 +130,7 @@ class Profile:
         )
 
     def note(self, groups: Groups, passed: Tensor) -> None:
-        wins = torch.zeros(len(groups.sizes)).index_add(0, groups.by_world(), passed.float())
+        wins = groups.wins(passed)
         before = groups.starts.get("record", torch.zeros(len(wins), 3))
         # Earlier rollouts count for half, since the policy has moved on.
         record = before * torch.tensor([0.5, 0.5, 1]) + torch.stack(

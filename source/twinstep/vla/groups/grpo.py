@@ -9,16 +9,17 @@ import torch
 from torch import Tensor
 
 from twinstep.env.grading import Grader, Passes
-from twinstep.env.snapshots import pick
+from twinstep.env.snapshots import Snapshot, pick
 from twinstep.errors import require, require_positive, require_shares
 from twinstep.evaluation.rollout import Episodes, rollout
 from twinstep.learn import distributed
 from twinstep.learn.base import seeded_initialisation
 from twinstep.learn.collector import Collector
 from twinstep.learn.optimiser import Optimiser
+from twinstep.randomness import Range
 from twinstep.vla.flow import Chain, Sampler
 from twinstep.vla.groups import advantages
-from twinstep.vla.groups.difficulty import DifficultySettings, Groups, Profile, even_groups
+from twinstep.vla.groups.difficulty import DifficultySettings, Groups, Profile, Tally, even_groups, thinned
 from twinstep.vla.groups.pace import draw_paces, learn_pace
 from twinstep.vla.groups.worker import RolloutWorker, measures
 from twinstep.vla.learner import FlowLearner
@@ -38,6 +39,8 @@ class GrpoSettings(SamplerSettings):
     graded: bool = False
     grade_weight: float = 1.0
     """Of quality, beside passing."""
+    grade_between: Range = (0.45, 0.7)
+    """A task's recent success at which its grades begin to count, and at which they count in full."""
     by_difficulty: bool = False
     difficulty: DifficultySettings = field(default_factory=DifficultySettings)
     max_staleness: int = 1
@@ -62,12 +65,21 @@ class GrpoSettings(SamplerSettings):
             0 <= self.pace_noise <= 1 and 0 <= self.pace_rate <= 100,
             "pace_noise may be 0 to 1, and pace_rate 0 to 100.",
         )
+        require(
+            0 <= self.grade_between[0] <= self.grade_between[1] <= 1, "grade_between takes two rising shares."
+        )
         require(2 <= self.group_size <= 1024, "group_size must lie between 2 and 1,024.")
         require(0 <= self.max_staleness <= 16, "max_staleness must lie between 0 and 16.")
 
     @property
     def smallest_group(self) -> int:
         return self.difficulty.profile_size if self.by_difficulty else self.group_size
+
+    def grade_weight_at(self, success: float) -> float:
+        """A novice's rare successes on hard starts are slow ones, and grading would teach it to give those up."""
+        begin, full = self.grade_between
+        share = 1.0 if success >= full else max(0.0, success - begin) / max(full - begin, 1e-9)
+        return self.grade_weight * share
 
 
 class Drawn(NamedTuple):
@@ -103,6 +115,7 @@ class Grpo(FlowLearner):
         actor = [*policy.expert.parameters(), *self.sampler.parameters()]
         self.optimiser = Optimiser(actor, settings.learning_rate, max_norm=1.0)
         self._profiles = {task: Profile(settings.difficulty, self.random) for task in graders}
+        self._tallies = dict.fromkeys(graders, Tally())
         self.parts |= {"sampler": self.sampler, "optimiser": self.optimiser}
         self.parts |= {f"profile {task}": profile for task, profile in self._profiles.items()}
         self.batches: list[dict[str, Tensor]] = []
@@ -110,12 +123,7 @@ class Grpo(FlowLearner):
 
     def iterate(self, collector: Collector) -> None:
         settings = self.settings
-        plans = {
-            task: self._profiles[task].plan(fresh)
-            if settings.by_difficulty
-            else even_groups(fresh, settings.group_size)
-            for task, fresh in collector.run(methodcaller("fresh_starts")).items()
-        }
+        plans = self._plan(collector.run(methodcaller("fresh_starts")))
         version = self.ticks
         codec = self.policy.codec
         paces = {
@@ -134,15 +142,25 @@ class Grpo(FlowLearner):
             self._update()
             self.batches = []  # no later update reads it, and a large backbone's would swell the checkpoints
 
+    def _plan(self, starts: dict[str, Snapshot]) -> dict[str, Groups]:
+        settings = self.settings
+        self._tallies = {task: tally.faded() for task, tally in self._tallies.items()}
+        if not settings.by_difficulty:
+            return {task: even_groups(fresh, settings.group_size) for task, fresh in starts.items()}
+        played = thinned(starts, self._tallies, settings.smallest_group, self.random)
+        return {task: self._profiles[task].plan(fresh) for task, fresh in played.items()}
+
     def _take_in(
         self, plans: dict[str, Groups], played: dict[str, tuple[Drawn, Episodes]], version: int
     ) -> Tensor:
-        """Returns each rollout's advantage."""
+        """Returns each rollout's advantage for the pace."""
         parts = []
         by_task = []
+        self._teaching: list[bool] = []
         for task, (drawn, episodes) in played.items():
             groups = plans[task]
-            advantage = self._advantages(task, plans[task], episodes)
+            self._tallies[task] = self._tallies[task].after(groups, episodes.passed.cpu())
+            advantage, for_pace = self._advantages(task, groups, episodes)
             if self.settings.by_difficulty:
                 self._profiles[task].note(groups, episodes.passed.cpu())
             # Each rollout weighs the same, however long it is.
@@ -151,29 +169,42 @@ class Grpo(FlowLearner):
             weight = weight / torch.zeros_like(advantage).index_add(0, world, weight)[world]
             part = drawn._asdict() | {"advantage": advantage[world], "weight": weight}
             parts.append(pick(part, (part["advantage"] != 0) & (weight > _LEAST_WEIGHT)))
-            by_task.append(advantage)
+            by_task.append(for_pace)
+        self.note(teaching_groups=torch.tensor(self._teaching).float().mean())
         batch = {name: torch.cat([part[name].to(self.device) for part in parts]) for name in parts[0]}
         self.batches.append(batch | {"version": torch.full_like(batch["world"], version)})
         self.batches = self.batches[-max(1, self.settings.max_staleness) :]
-        self.steps += sum(map(len, by_task)) * distributed.size()
+        self.steps += sum(distributed.gather(sum(map(len, by_task))))
         return torch.cat(by_task)
 
-    def _advantages(self, task: str, groups: Groups, episodes: Episodes) -> Tensor:
+    def _advantages(self, task: str, groups: Groups, episodes: Episodes) -> tuple[Tensor, Tensor]:
+        """For the flow, and for the pace. Haste in that costs few grasps, so small differences count there."""
         measured = measures(episodes)
         passed = episodes.passed.cpu()
-        found = []
+        success = self._tallies[task].success
+        weight = self.settings.grade_weight_at(success)
+        for_flow = []
+        for_pace = []
         for rows in torch.arange(len(passed)).split(groups.sizes.tolist()):
-            found.append(advantages.plain(passed[rows]))
-            if self.settings.graded and passed[rows].sum() > 1:
-                passes = Passes(*(measure.cpu()[rows[passed[rows]]] for measure in measured))
-                try:
-                    quality = advantages.checked_quality(self._graders[task], passes)
-                except Exception as error:  # a grader is the user's code, and must not cost the run
-                    self._report_failure(task, error)
-                else:
-                    found[-1] = advantages.graded(passed[rows], quality, self.settings.grade_weight)
-        self.note(teaching_groups=torch.tensor([each.any() for each in found]).float().mean())
-        return torch.cat(found)
+            own = passed[rows]
+            quality = None
+            if self.settings.graded and own.sum() > 1:
+                quality = self._quality(task, Passes(*(measure.cpu()[rows[own]] for measure in measured)))
+            if quality is None:
+                for_flow.append(advantages.plain(own))
+                for_pace.append(for_flow[-1])
+            else:
+                for_flow.append(advantages.graded(own, quality, weight, success))
+                for_pace.append(advantages.graded(own, quality, weight))
+        self._teaching += [bool(each.any()) for each in for_flow]
+        return torch.cat(for_flow), torch.cat(for_pace)
+
+    def _quality(self, task: str, passes: Passes) -> Tensor | None:
+        try:
+            return advantages.checked_quality(self._graders[task], passes)
+        except Exception as error:  # a grader is the user's code, and must not cost the run
+            self._report_failure(task, error)
+            return None
 
     def _report_failure(self, task: str, error: Exception) -> None:
         if not self.grader_failures:
@@ -230,12 +261,15 @@ class Grpo(FlowLearner):
         return super().take_statistics() | failures
 
     def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"waves": self.batches, "grader_failures": self.grader_failures}
+        tallies = {task: list(tally) for task, tally in self._tallies.items()}
+        own = {"waves": self.batches, "grader_failures": self.grader_failures, "tallies": tallies}
+        return super().state_dict() | own
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
         self.grader_failures = state["grader_failures"]
         self.batches = state["waves"]
+        self._tallies |= {task: Tally(*sums) for task, sums in state.get("tallies", {}).items()}
 
 
 @torch.no_grad()
@@ -268,7 +302,9 @@ def _explore_task(
         drawn.append(Drawn(rows, torch.full_like(rows, len(drawn)), context, *chain, behaviour))
         return policy.targets(chain.points[:, -1], angles, paces[rows])
 
-    worlds.env.set_state(pick(groups.starts, group))
-    episodes = rollout(worlds.env, act, worker.record)
+    places = torch.arange(worlds.num_envs)
+    worlds.env.set_state(pick(groups.starts, group[places % len(group)]))
+    most_chunks = torch.where(places < len(group), torch.inf, 0).to(worlds.env.device)
+    episodes = rollout(worlds.env, act, worker.record, most_chunks).first(len(group))
     worker.score(task, episodes, groups.fresh[group].to(worlds.env.device))
     return Drawn(*map(torch.cat, zip(*drawn, strict=True))), episodes

@@ -27,6 +27,7 @@ class RolloutWorker(Mixture):
         self.device = device
         self.random = Random(derive_seed(seed, "arena"), device)
         self._sums: dict[str, Counter[str]] = {}
+        self._success: dict[str, float] = {}
 
     def fresh_starts(self) -> dict[str, Snapshot]:
         """As many for each task as it has worlds."""
@@ -66,10 +67,18 @@ class RolloutWorker(Mixture):
         total = Counter[str]()
         for task, sums in self._sums.items():
             total.update(sums)
+            if sums["rollouts"]:
+                self._success[task] = sums["passes"] / sums["rollouts"]
             if len(self.tables) > 1:
                 metrics |= {f"task/{task} {name}": value for name, value in _means(sums).items()}
         self._sums = {}
-        return metrics | _means(total) | {k: float(v) for k, v in total.items() if k.startswith("screened/")}
+        metrics |= _means(total)
+        if total["rollouts"]:  # by the quotas, however many rollouts each task got
+            worlds = {task: self.tables[task].num_envs for task in self._success}
+            metrics["success"] = sum(worlds[task] * x for task, x in self._success.items()) / sum(
+                worlds.values()
+            )
+        return metrics | {name: float(x) for name, x in total.items() if name.startswith("screened/")}
 
     def state_dict(self) -> dict[str, Any]:
         return {"tables": super().state_dict(), "random": self.random.state_dict()}

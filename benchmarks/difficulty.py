@@ -1,0 +1,97 @@
+"""Groups by difficulty against even groups, in a mixture of task files that runs from trivial to out of reach.
+
+At first two tasks succeed nearly always, three sometimes, and one, which has two shares of the worlds, never.
+"""
+
+import json
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy.optimize import least_squares
+
+from twinstep import vla
+from twinstep.run.metrics import read_metrics
+
+from .group_rl import judged, trained
+
+# By name: demonstrations, the sentence, objects, and the goal. A clumsy grasp topples, so that needs none.
+TASKS = {
+    "shut": (16, "push the blue drawer shut", ["blue drawer"], "closed"),
+    "lift": (16, "pick up the pink cube and hold it in the air", ["pink cube"], "lifted"),
+    "tray": (2, "put the red cube in the tray", ["red cube", "tray"], "in"),
+    "stack": (2, "stack the blue cube on the green one", ["blue cube", "green cube"], "on"),
+    "open": (0, "open the drawer", ["drawer"], "open"),
+    "topple": (0, "knock over the tall green cylinder", ["tall green cylinder"], "toppled"),
+}
+QUOTAS = dict.fromkeys(TASKS, 1) | {"open": 2}
+WORLDS = 224
+ROLLOUTS = {"even": 8960, "sized": 4480}
+EPISODES = 100
+SHORT = {"task.episode_seconds": 6.0}
+
+
+def write_tasks(folder: Path) -> dict[str, Path]:
+    folder.mkdir(parents=True, exist_ok=True)
+    files = {name: folder / f"{name}.json" for name in TASKS}
+    for name, (_, sentence, objects, predicate) in TASKS.items():
+        goal = {"predicate": predicate} | dict(zip(("object", "target"), objects, strict=False))
+        things = [{"name": each} for each in objects]
+        record = {"format": 1, "instruction": sentence, "objects": things, "goals": [goal]}
+        files[name].write_text(json.dumps(record))
+    return files
+
+
+def imitation(seed: int, out: Path, files: dict[str, Path], threads: int | None) -> Path:
+    """The seeds share a backbone."""
+    settings = {"learner.updates": 12} | SHORT
+    mixture = ",".join(map(str, files.values()))
+    pretrain = partial(vla.pretrain, mixture, num_envs=192, steps=48_000, threads=threads, settings=settings)
+    backbone = trained(out.parent / "mixed-backbone", pretrain)
+    counts = {files[name]: task[0] for name, task in TASKS.items() if task[0]}
+    if not (out / "data").exists():
+        shown = ",".join(f"{file}={count}" for file, count in counts.items())
+        vla.record_demonstrations(shown, out / "data", episodes=sum(counts.values()), seed=seed)
+    imitate = partial(vla.imitate, out / "data", start=backbone, seed=seed, threads=threads)
+    return trained(out / "imitation", imitate)
+
+
+def rollout_ratio(even: np.ndarray, sized: np.ndarray) -> float:
+    """Each has rows of rollouts and success. One saturating curve is fitted to both, squeezed for the second.
+
+    Where two noisy curves cross a mark would say much less.
+    """
+    rollouts, success = np.vstack([even, sized]).T
+    is_sized = np.arange(len(success)) >= len(even)
+
+    def misfit(values: np.ndarray) -> np.ndarray:
+        first, gain, log_rate, log_ratio = values
+        progress = rollouts / even[-1, 0] * np.exp(log_rate - log_ratio * is_sized)
+        return first - gain * np.expm1(-progress) - success
+
+    bounds = ([0, 0, -2, -2.3], [1, 1, 3, 2.3])
+    return float(np.exp(least_squares(misfit, [0.5, 0.2, 0, 0], bounds=bounds).x[3]))
+
+
+def curve(run: Path) -> np.ndarray:
+    """The success on new starts while exploring, by the quotas."""
+    return np.array([[row["steps"], row["success"]] for row in read_metrics(run) if "success" in row])
+
+
+def measure(seed: int, out: Path, threads: int | None) -> dict[str, object]:
+    files = write_tasks(out.parent / "tasks")
+    start = imitation(seed, out, files, threads)
+    mixture = ",".join(f"{file}={QUOTAS[name]}" for name, file in files.items())
+    common = {"task": mixture, "algo": "grpo", "num_envs": WORLDS, "seed": seed, "threads": threads}
+    trials: dict[str, Any] = {}
+    for name, rollouts in ROLLOUTS.items():
+        settings = SHORT | {"learner.by_difficulty": name == "sized"}
+        run = trained(out / name, partial(vla.reinforce, start, steps=rollouts, settings=settings, **common))
+        scores = judged(run, seed, EPISODES)
+        by_task = {task: scores[f"{task}.json/seen"]["success_rate"] for task in TASKS}
+        last = read_metrics(run)[-1]
+        success = float(np.average(list(by_task.values()), weights=list(QUOTAS.values())))
+        trials[name] = {"rollouts": last["steps"], "seconds": last["seconds"], "success": success} | by_task
+    ratio = rollout_ratio(curve(out / "even"), curve(out / "sized"))
+    return {"rollout_ratio": ratio, "difficulty_trials": trials}
