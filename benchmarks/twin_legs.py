@@ -7,6 +7,7 @@ speed, and soft ground. Both methods get the same logs, fit, steps and wider ran
 import argparse
 import json
 import logging
+import shutil
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -100,10 +101,15 @@ def record(run: Path, hidden: Dynamics, seed: int, folder: Path) -> None:
 
 
 def made(path: Path, make: Callable[[Path], object]) -> Path:
-    """What is there already is reused."""
+    """It gets its name only when it is whole, and is then reused."""
     if not path.exists():
         began = time.process_time()
-        make(path)
+        draft = path.with_name(f"{path.name}.partial")
+        shutil.rmtree(draft, ignore_errors=True)
+        result = make(draft)
+        if not getattr(getattr(result, "run", result), "finished", True):
+            raise KeyboardInterrupt
+        draft.rename(path)
         logging.info("%s took %.0f CPU-seconds.", path, time.process_time() - began)
     return path
 
@@ -154,5 +160,11 @@ if __name__ == "__main__":
     options = parser.parse_args()
     logging.basicConfig(level=logging.INFO, format="%(message)s")
     logging.getLogger("twinstep_deploy").setLevel(logging.ERROR)
-    rows = compare(options.out, options.stand_in, options.seed, tuple(options.methods), options.threads)
+    rows = compare(
+        options.out / str(options.seed),
+        options.stand_in,
+        options.seed,
+        tuple(options.methods),
+        options.threads,
+    )
     print(json.dumps(rows, indent=1))

@@ -101,12 +101,14 @@ def test_a_stand_in_has_backlash_and_loses_torque_with_speed(error, speed, torqu
 
 def test_a_stand_in_sinks_as_far_as_it_is_told():
     body = Body(G1, hidden=FlawedDynamics(ground_sink=0.02))
+    misread = Body(G1, hidden=FlawedDynamics(joints=weak_legs(0, offset=0.03).joints, ground_sink=0.02))
+    assert misread.model.geom("ground").solref == pytest.approx(body.model.geom("ground").solref)
     body.release()
     body.data.qpos[:] = G1.standing.qpos
     pose = np.array([motor.default for motor in G1.motors.values()])
     body.obey(MotorCommand(pose, 0 * pose + 2000, 0 * pose + 20, 0 * pose))
     mujoco.mj_step(body.model, body.data, 250)
-    assert -body.data.contact.dist.mean() == pytest.approx(0.02, abs=0.003)
+    assert G1.standing.qpos[2] - body.data.qpos[2] == pytest.approx(0.02, abs=0.001)
 
 
 def test_flaws_are_read_with_the_other_hidden_parameters(tmp_path):

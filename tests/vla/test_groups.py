@@ -1,5 +1,7 @@
 import json
 import time
+from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -19,7 +21,8 @@ from twinstep.run.folder import RunFolder
 from twinstep.run.metrics import read_metrics
 from twinstep.vla import pipelines
 from twinstep.vla.groups import advantages
-from twinstep.vla.groups.difficulty import DifficultySettings, Profile
+from twinstep.vla.groups.difficulty import DifficultySettings, Profile, Tally, even_groups, thinned
+from twinstep.vla.groups.grpo import GrpoSettings
 
 # An untrained policy passes this about half of the time, and soon.
 TASK = """
@@ -94,6 +97,51 @@ def test_difficulty_skips_the_trivial_and_gives_hard_starts_more_rollouts():
     assert sizes[1] > sizes[0]
     assert later.sizes.sum() == 64
     assert later.fresh.tolist() == [start >= 100 for start in sizes]
+
+
+def test_tasks_that_teach_nothing_get_few_rollouts_until_they_do():
+    random = Random(0, torch.device("cpu"))
+    outcomes = {"trivial": [True] * 4, "even": [True, False] * 2, "unsolved": [False] * 4}
+    tallies = dict.fromkeys(outcomes, Tally())
+
+    def play(batches):
+        played = Counter()
+        for _ in range(batches):
+            tallies.update({task: tally.faded() for task, tally in tallies.items()})
+            starts = thinned({task: {"qpos": torch.arange(32)} for task in outcomes}, tallies, 4, random)
+            for task, fresh in starts.items():
+                groups = even_groups(fresh, 4)
+                tallies[task] = tallies[task].after(groups, torch.tensor(outcomes[task] * len(groups.sizes)))
+                played[task] += len(fresh["qpos"]) / batches
+        return played
+
+    assert play(1) == dict.fromkeys(outcomes, 32)
+    played = play(40)
+    assert played["even"] == pytest.approx(32)
+    assert 0 < min(played["trivial"], played["unsolved"]) <= max(played["trivial"], played["unsolved"]) < 4
+    assert [tally.success for tally in tallies.values()] == pytest.approx([1, 0.5, 0])
+    outcomes["unsolved"] = outcomes["even"]
+    assert play(30)["unsolved"] > 16
+
+
+def test_grades_count_more_as_success_grows():
+    settings = GrpoSettings(grade_weight=0.8, grade_between=(0.4, 0.6))
+    assert [settings.grade_weight_at(x) for x in (0.1, 0.4, 0.5, 0.9)] == pytest.approx([0, 0, 0.4, 0.8])
+    assert GrpoSettings(grade_between=(0, 0)).grade_weight_at(0) == 1
+    passed, quality = torch.tensor([True, True]), torch.tensor([1.0, 0.9])
+    novice, expert = (advantages.graded(passed, quality, 1.0, success)[0] for success in (0.5, 1.0))
+    assert 0 < 2 * novice < expert
+
+
+def test_a_mixture_plays_fewer_rollouts_of_a_task_that_is_out_of_reach(imitated, tmp_path):
+    tasks = f"{task_file(tmp_path)},so101-push"
+    settings = {"learner.by_difficulty": True, "task.episode_seconds": 0.4}
+    run = vla.reinforce(imitated.folder, out=tmp_path / "run", task=tasks, steps=1, settings=settings, **GRPO)
+    loop = loop_of(run.folder, tasks, threads=1)
+    for _ in range(6):
+        loop.learner.iterate(loop.collector)
+    loop.close()
+    assert 0.5 <= loop.learner.steps / (7 * GRPO["num_envs"]) < 0.8
 
 
 def test_flow_ppo_improves_a_policy(imitated, tmp_path):
@@ -219,3 +267,8 @@ def test_a_student_learns_from_a_flow_teacher_and_a_state_teacher(imitated, demo
         "two teachers"
         in cli("vla", "distill", imitated.folder, "--teachers", imitated.policy, "so101-lift=planner")[2]
     )
+
+
+def test_a_stored_run_goes_on_grading_from_the_start():
+    config = RunFolder(Path(__file__).parents[1] / "stored/vla-format-1/mixed-grpo").read_config()
+    assert config.learner_settings(GrpoSettings()).grade_weight_at(0.0) == 1

@@ -8,6 +8,7 @@ from twinstep.settings import current_name, flatten
 FORMAT = 3
 # What earlier formats had no setting for, at the values that give their behaviour.
 _FASTSAC_IN_1 = {"learner.critics": 2, "learner.horizon": 1}
+_GRPO_IN_1 = {"learner.grade_between": [0.0, 0.0]}
 _TASK_ENDINGS = {
     ".actions.smoothing": 0.0,
     ".actions.centre_smoothing": 0.0,
@@ -50,6 +51,8 @@ def _from_vla(stored: dict[str, Any]) -> dict[str, Any]:
     model = {current_name(name, ()): value for name, value in fields["model"].items()}
     fields["model"] = {"settings": model, "chunking": fields.pop("chunking")}
     fields["algo"] = "vla-" + (fields.get("algo", "ppo") if stage == "rl" else stage)
+    if fields["algo"] == "vla-grpo":
+        fields["settings"] = _GRPO_IN_1 | fields["settings"]
     return fields | {"format": FORMAT, "twin": twin.get("fit"), "scene": twin.get("scene")}
 
 

@@ -49,7 +49,9 @@ class Body:
         self._flaws = FlawedMotors(robot, hidden) if isinstance(hidden, FlawedDynamics) else None
         if isinstance(hidden, FlawedDynamics) and hidden.ground_sink:
             assert scene.ground
-            soften_ground(self.model, scene.ground, robot.standing.qpos, hidden.ground_sink)
+            standing = robot.standing.qpos.copy()
+            standing[7:] += self.model.qpos0[7:] - robot.model.qpos0[7:]  # as the encoders read it
+            soften_ground(self.model, scene.ground, standing, hidden.ground_sink)
         self._order: MotorCommand | None = None
         self.data = mujoco.MjData(self.model)
         self._random = np.random.default_rng(seed)

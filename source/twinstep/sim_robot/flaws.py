@@ -70,5 +70,6 @@ def soften_ground(model: mujoco.MjModel, ground: str, standing: Array, sink: flo
     mujoco.mj_forward(model, data)
     pushing = data.efc_type >= int(mujoco.mjtConstraint.mjCNSTR_CONTACT_FRICTIONLESS)
     force = (data.efc_D * data.efc_aref)[pushing].sum()
+    require(force > 0, "For ground_sink, the robot's default pose must stand on the ground.")
     weight = -model.opt.gravity[2] * model.body_mass.sum()
     geom.solref[0] = math.sqrt(force / weight)  # at rest, the force falls with the square of this time

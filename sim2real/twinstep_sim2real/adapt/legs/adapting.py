@@ -36,6 +36,7 @@ MOST_WINDOWS = 2000
 # Whole blocks of windows, since neighbours are alike.
 _HELD_OUT_EVERY = 5
 _BLOCK = 12
+_VARYING = ("kernel", "cpu", "warp")  # the simulators in which each world has its own armature and contacts
 log = logging.getLogger("twinstep.twin")
 
 
@@ -103,6 +104,9 @@ def adapt_legs(
     fit_is_enough = figures["error_after"] > (1 - model.least_gain) * figures["error_before"]
     if fit_is_enough:
         log.info("The fit explains these logs nearly as well, so the policy trains in the fit alone.")
+    if not (sim or fit_is_enough or config.sim in _VARYING):
+        sim = "cpu"
+        log.info("The %s simulator cannot hold a world model, so the new run uses cpu.", config.sim)
     resources: dict[str, Any] = {"sim": sim} if sim else {}
     result = fine_tune(
         run,

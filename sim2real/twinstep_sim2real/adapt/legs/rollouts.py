@@ -110,7 +110,7 @@ class Rollouts:
         if corrections.delay != self._late:
             self._late = corrections.delay
             step = self._scene.model.opt.timestep
-            edges = np.arange(TICKS * self._substeps + 1) * step - self._delay - self._late
+            edges = np.arange(TICKS * self._substeps + 1) * step - max(0.0, self._delay + self._late)
             targets = [w.recording.targets_between(w.start + edges)[:, self._own] for w in self._windows]
             self._targets = _single(np.stack(targets, 1))
 

@@ -40,7 +40,9 @@ class GrpoSettings(SamplerSettings):
     grade_weight: float = 1.0
     """Of quality, beside passing."""
     grade_between: Range = (0.45, 0.7)
-    """A task's recent success at which its grades begin to count, and at which they count in full."""
+    """A task's recent success at which its grades begin to count, and at which they count in full.
+
+    With 0 and 0, success has no say."""
     by_difficulty: bool = False
     difficulty: DifficultySettings = field(default_factory=DifficultySettings)
     max_staleness: int = 1
@@ -96,7 +98,7 @@ class Drawn(NamedTuple):
 
 
 class Grpo(FlowLearner):
-    """An iteration plays one rollout batch, an episode in every world, and meanwhile learns from the batchs before."""
+    """An iteration plays one rollout batch, an episode in every world, and meanwhile learns from the batches before."""
 
     def __init__(
         self,
@@ -156,7 +158,7 @@ class Grpo(FlowLearner):
         """Returns each rollout's advantage for the pace."""
         parts = []
         by_task = []
-        self._teaching: list[bool] = []
+        teaching = []
         for task, (drawn, episodes) in played.items():
             groups = plans[task]
             self._tallies[task] = self._tallies[task].after(groups, episodes.passed.cpu())
@@ -170,7 +172,8 @@ class Grpo(FlowLearner):
             part = drawn._asdict() | {"advantage": advantage[world], "weight": weight}
             parts.append(pick(part, (part["advantage"] != 0) & (weight > _LEAST_WEIGHT)))
             by_task.append(for_pace)
-        self.note(teaching_groups=torch.tensor(self._teaching).float().mean())
+            teaching += [each.any() for each in advantage.split(groups.sizes.tolist())]
+        self.note(teaching_groups=torch.stack(teaching).float().mean())
         batch = {name: torch.cat([part[name].to(self.device) for part in parts]) for name in parts[0]}
         self.batches.append(batch | {"version": torch.full_like(batch["world"], version)})
         self.batches = self.batches[-max(1, self.settings.max_staleness) :]
@@ -181,7 +184,7 @@ class Grpo(FlowLearner):
         """For the flow, and for the pace. Haste in that costs few grasps, so small differences count there."""
         measured = measures(episodes)
         passed = episodes.passed.cpu()
-        success = self._tallies[task].success
+        success = self._tallies[task].success if any(self.settings.grade_between) else 1.0
         weight = self.settings.grade_weight_at(success)
         for_flow = []
         for_pace = []
@@ -196,7 +199,6 @@ class Grpo(FlowLearner):
             else:
                 for_flow.append(advantages.graded(own, quality, weight, success))
                 for_pace.append(advantages.graded(own, quality, weight))
-        self._teaching += [bool(each.any()) for each in for_flow]
         return torch.cat(for_flow), torch.cat(for_pace)
 
     def _quality(self, task: str, passes: Passes) -> Tensor | None:

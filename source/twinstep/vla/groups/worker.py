@@ -81,11 +81,16 @@ class RolloutWorker(Mixture):
         return metrics | {name: float(x) for name, x in total.items() if name.startswith("screened/")}
 
     def state_dict(self) -> dict[str, Any]:
-        return {"tables": super().state_dict(), "random": self.random.state_dict()}
+        return {
+            "tables": super().state_dict(),
+            "random": self.random.state_dict(),
+            "success": dict(self._success),
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state["tables"])
         self.random.load_state_dict(state["random"])
+        self._success = dict(state.get("success", {}))
 
 
 def record_arm(env: Env) -> dict[str, Tensor]:
