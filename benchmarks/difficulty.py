@@ -16,16 +16,19 @@ from twinstep.run.metrics import read_metrics
 
 from .group_rl import judged, trained
 
-# By name: demonstrations, the sentence, objects, and the goal. A clumsy grasp topples, so that needs none.
+# By name: demonstrations, the sentence, and goals. A clumsy grasp topples, so that needs no demonstration.
 TASKS = {
-    "shut": (16, "push the blue drawer shut", ["blue drawer"], "closed"),
-    "lift": (16, "pick up the pink cube and hold it in the air", ["pink cube"], "lifted"),
-    "tray": (2, "put the red cube in the tray", ["red cube", "tray"], "in"),
-    "stack": (2, "stack the blue cube on the green one", ["blue cube", "green cube"], "on"),
-    "open": (0, "open the drawer", ["drawer"], "open"),
-    "topple": (0, "knock over the tall green cylinder", ["tall green cylinder"], "toppled"),
+    "shut": (16, "push the blue drawer shut", [("closed", "blue drawer")]),
+    "lift": (16, "pick up the pink cube and hold it in the air", [("lifted", "pink cube")]),
+    "tray": (2, "put the red cube in the tray", [("in", "red cube", "tray")]),
+    "stack": (2, "stack the blue cube on the green one", [("on", "blue cube", "green cube")]),
+    "open": (0, "open the drawer", [("open", "drawer")]),
+    "topple": (0, "knock over the tall green cylinder", [("toppled", "tall green cylinder")]),
+    "tower": (0, "build a tower", [("on", "green cube", "red cube"), ("on", "blue cube", "green cube")]),
 }
-QUOTAS = dict.fromkeys(TASKS, 1) | {"open": 2}
+UNSEEN = "tower"
+"""The backbone never meets it, which puts it out of reach. Without demonstrations alone, `open` is still learned."""
+QUOTAS = {"shut": 1, "topple": 1, "lift": 1, "tray": 1, "stack": 1, UNSEEN: 2}
 WORLDS = 224
 ROLLOUTS = {"even": 8960, "sized": 4480}
 EPISODES = 100
@@ -35,10 +38,10 @@ SHORT = {"task.episode_seconds": 6.0}
 def write_tasks(folder: Path) -> dict[str, Path]:
     folder.mkdir(parents=True, exist_ok=True)
     files = {name: folder / f"{name}.json" for name in TASKS}
-    for name, (_, sentence, objects, predicate) in TASKS.items():
-        goal = {"predicate": predicate} | dict(zip(("object", "target"), objects, strict=False))
-        things = [{"name": each} for each in objects]
-        record = {"format": 1, "instruction": sentence, "objects": things, "goals": [goal]}
+    for name, (_, sentence, wanted) in TASKS.items():
+        goals = [dict(zip(("predicate", "object", "target"), each, strict=False)) for each in wanted]
+        objects = [{"name": x} for x in dict.fromkeys(x for _, *names in wanted for x in names)]
+        record = {"format": 1, "instruction": sentence, "objects": objects, "goals": goals}
         files[name].write_text(json.dumps(record))
     return files
 
@@ -46,7 +49,7 @@ def write_tasks(folder: Path) -> dict[str, Path]:
 def imitation(seed: int, out: Path, files: dict[str, Path], threads: int | None) -> Path:
     """The seeds share a backbone."""
     settings = {"learner.updates": 12} | SHORT
-    mixture = ",".join(map(str, files.values()))
+    mixture = ",".join(str(file) for name, file in files.items() if name != UNSEEN)
     pretrain = partial(vla.pretrain, mixture, num_envs=192, steps=48_000, threads=threads, settings=settings)
     backbone = trained(out.parent / "mixed-backbone", pretrain)
     counts = {files[name]: task[0] for name, task in TASKS.items() if task[0]}
@@ -82,14 +85,14 @@ def curve(run: Path) -> np.ndarray:
 def measure(seed: int, out: Path, threads: int | None) -> dict[str, object]:
     files = write_tasks(out.parent / "tasks")
     start = imitation(seed, out, files, threads)
-    mixture = ",".join(f"{file}={QUOTAS[name]}" for name, file in files.items())
+    mixture = ",".join(f"{files[name]}={quota}" for name, quota in QUOTAS.items())
     common = {"task": mixture, "algo": "grpo", "num_envs": WORLDS, "seed": seed, "threads": threads}
     trials: dict[str, Any] = {}
     for name, rollouts in ROLLOUTS.items():
         settings = SHORT | {"learner.by_difficulty": name == "sized"}
         run = trained(out / name, partial(vla.reinforce, start, steps=rollouts, settings=settings, **common))
         scores = judged(run, seed, EPISODES)
-        by_task = {task: scores[f"{task}.json/seen"]["success_rate"] for task in TASKS}
+        by_task = {task: scores[f"{task}.json/seen"]["success_rate"] for task in QUOTAS}
         last = read_metrics(run)[-1]
         success = float(np.average(list(by_task.values()), weights=list(QUOTAS.values())))
         trials[name] = {"rollouts": last["steps"], "seconds": last["seconds"], "success": success} | by_task

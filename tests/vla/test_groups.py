@@ -118,10 +118,23 @@ def test_tasks_that_teach_nothing_get_few_rollouts_until_they_do():
     assert play(1) == dict.fromkeys(outcomes, 32)
     played = play(40)
     assert played["even"] == pytest.approx(32)
-    assert 0 < min(played["trivial"], played["unsolved"]) <= max(played["trivial"], played["unsolved"]) < 4
+    assert 0 < min(played["trivial"], played["unsolved"]) <= max(played["trivial"], played["unsolved"]) < 5
     assert [tally.success for tally in tallies.values()] == pytest.approx([1, 0.5, 0])
     outcomes["unsolved"] = outcomes["even"]
     assert play(30)["unsolved"] > 16
+
+
+def test_starts_are_played_again_only_where_they_decide_the_outcome():
+    groups = even_groups({"qpos": torch.arange(64)}, 4)
+    decided = (torch.arange(4) < torch.tensor([0, 1, 3, 4] * 4)[:, None]).flatten()
+    by_chance = torch.tensor(
+        [[bool(bits >> place & 1) for place in range(4)] for bits in range(16)]
+    ).flatten()
+    for passed, likeness in ((decided, 0.5), (by_chance, 0)):
+        assert Tally().after(groups, passed).likeness == pytest.approx(likeness, abs=1e-6)
+        profile = Profile(DifficultySettings(), Random(0, torch.device("cpu")))
+        profile.note(groups, passed)
+        assert profile.plan({"qpos": 100 + torch.arange(64)}, likeness).fresh.all() == (not likeness)
 
 
 def test_grades_count_more_as_success_grows():

@@ -12,6 +12,10 @@ from twinstep.randomness import Random
 
 _FADING = 0.85  # with each rollout batch
 _PRIOR_GROUPS = 0.3
+_AMPLE_DOUBT = (
+    0.6  # of the greatest among the tasks. Thinning those that teach would make the updates noisier.
+)
+_AMPLE_LIKENESS = 0.25
 
 
 class Groups(NamedTuple):
@@ -44,6 +48,12 @@ class Tally(NamedTuple):
         """Twice the chance that two rollouts from one start end differently. It grows while nothing is seen."""
         return (self.doubts + _PRIOR_GROUPS / 2) / (self.groups + _PRIOR_GROUPS)
 
+    @property
+    def likeness(self) -> float:
+        """The correlation between two outcomes from one start. Without any, no start is harder than another."""
+        by_chance = 4 * self.success * (1 - self.success)
+        return max(0.0, 1 - self.doubts / self.groups / by_chance) if by_chance > 1e-6 else 0.0
+
     def faded(self) -> "Tally":
         return Tally(*(_FADING * each for each in self))
 
@@ -60,12 +70,12 @@ class Tally(NamedTuple):
 def thinned(
     starts: dict[str, Snapshot], tallies: dict[str, Tally], unit: int, random: Random
 ) -> dict[str, Snapshot]:
-    """Each task plays a share of its worlds, as its doubt is of the greatest. Some may sit a batch out."""
-    greatest = max(tally.doubt for tally in tallies.values())
+    """A task with little doubt plays only a share of its worlds, and may sit a batch out."""
+    ample = _AMPLE_DOUBT * max(tally.doubt for tally in tallies.values())
     kept = {}
     for task, chance in zip(starts, random.uniform(len(starts)).tolist(), strict=True):
         whole = count(starts[task]) // unit
-        if groups := min(whole, int(whole * tallies[task].doubt / greatest + chance)):
+        if groups := min(whole, int(whole * tallies[task].doubt / ample + chance)):
             kept[task] = pick(starts[task], torch.arange(groups * unit))
     return kept
 
@@ -104,7 +114,8 @@ class Profile:
         self._random = random
         self._known: Snapshot = {}
 
-    def plan(self, fresh: Snapshot) -> Groups:
+    def plan(self, fresh: Snapshot, likeness: float = 1.0) -> Groups:
+        """Where chance decides the outcomes, known starts are no better than new ones, and less varied."""
         settings = self._settings
         worlds = count(fresh)
         unit = self._settings.profile_size
@@ -119,7 +130,8 @@ class Profile:
             max=settings.largest_size // unit * unit
         )
         order = (rate - 0.5).abs().argsort(stable=True)
-        fitting = sizes[order].cumsum(0) <= settings.known_share * worlds
+        known_share = settings.known_share * min(1.0, likeness / _AMPLE_LIKENESS)
+        fitting = sizes[order].cumsum(0) <= known_share * worlds
         chosen = order[fitting]
         waiting = order[~fitting][:worlds]
         new = even_groups(pick(fresh, torch.arange(worlds - int(sizes[chosen].sum()))), unit)

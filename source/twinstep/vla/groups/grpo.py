@@ -150,7 +150,10 @@ class Grpo(FlowLearner):
         if not settings.by_difficulty:
             return {task: even_groups(fresh, settings.group_size) for task, fresh in starts.items()}
         played = thinned(starts, self._tallies, settings.smallest_group, self.random)
-        return {task: self._profiles[task].plan(fresh) for task, fresh in played.items()}
+        return {
+            task: self._profiles[task].plan(fresh, self._tallies[task].likeness)
+            for task, fresh in played.items()
+        }
 
     def _take_in(
         self, plans: dict[str, Groups], played: dict[str, tuple[Drawn, Episodes]], version: int
