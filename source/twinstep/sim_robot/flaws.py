@@ -50,7 +50,8 @@ class FlawedMotors:
 
     def lost_travel(self, errors: Array) -> Array:
         """The part of each motor's distance from its target that lies in its dead zone."""
-        return np.minimum(np.maximum(errors, -self._play), self._play)
+        lost: Array = errors.clip(-self._play, self._play)
+        return lost
 
     def torque_ranges(self, speeds: Array) -> Array:
         """Braking is not weakened."""
