@@ -137,6 +137,15 @@ def test_starts_are_played_again_only_where_they_decide_the_outcome():
         assert profile.plan({"qpos": 100 + torch.arange(64)}, likeness).fresh.all() == (not likeness)
 
 
+def test_playing_a_start_again_does_not_set_back_the_random_counter():
+    profile = Profile(DifficultySettings(), Random(0, torch.device("cpu")))
+    groups = profile.plan({"qpos": torch.arange(16), "counter": torch.full((16,), 1)})
+    profile.note(groups, torch.arange(16) % 2 == 0)
+    later = profile.plan({"qpos": 100 + torch.arange(16), "counter": torch.full((16,), 60)})
+    assert not later.fresh.all()
+    assert (later.starts["counter"] == 60).all()
+
+
 def test_grades_count_more_as_success_grows():
     settings = GrpoSettings(grade_weight=0.8, grade_between=(0.4, 0.6))
     assert [settings.grade_weight_at(x) for x in (0.1, 0.4, 0.5, 0.9)] == pytest.approx([0, 0, 0.4, 0.8])

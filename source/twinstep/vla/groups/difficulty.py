@@ -136,6 +136,8 @@ class Profile:
         waiting = order[~fitting][:worlds]
         new = even_groups(pick(fresh, torch.arange(worlds - int(sizes[chosen].sum()))), unit)
         starts = join([pick(self._known, chosen), new.starts])
+        if "counter" in fresh:  # with its old one, a world would go on to draw the same starts over again
+            starts["counter"] = fresh["counter"][: count(starts)]
         self._known = pick(self._known, waiting)
         return Groups(
             starts, torch.cat([sizes[chosen], new.sizes]), torch.cat([~fitting[fitting], new.fresh])

@@ -39,7 +39,7 @@ class GrpoSettings(SamplerSettings):
     graded: bool = False
     grade_weight: float = 1.0
     """Of quality, beside passing."""
-    grade_between: Range = (0.45, 0.7)
+    grade_between: Range = (0.3, 0.55)
     """A task's recent success at which its grades begin to count, and at which they count in full.
 
     With 0 and 0, success has no say."""
