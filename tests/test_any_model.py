@@ -237,8 +237,8 @@ def test_a_mistake_in_a_task_is_named(crab, fields, message):
 def test_an_object_of_an_unknown_colour_is_named():
     task = twinstep.load_task("so101-lift")
     placement = task.events["arrangement"]
-    catalogue = dataclasses.replace(placement.catalogue, objects=("brown cube",))
-    with pytest.raises(TwinstepError, match="Unknown colour 'brown'"):
+    catalogue = dataclasses.replace(placement.catalogue, objects=("mauve cube",))
+    with pytest.raises(TwinstepError, match="Unknown colour 'mauve'"):
         Env(
             dataclasses.replace(
                 task,

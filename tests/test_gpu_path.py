@@ -120,7 +120,13 @@ def test_a_warp_step_never_waits_for_the_host(name, monkeypatch):
     assert len(set(counts)) == 1, "steps with and without resets must run the same operations"
 
 
-@every_task
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=[pytest.mark.slow] * (name.startswith("t1") or "rough" in name))
+        for name in TASKS
+    ],
+)
 def test_a_warp_step_keeps_every_tensor_on_its_device(name, second_device, monkeypatch):
     def moved(scene, num_envs, backend, threads, device, params):
         sim = WarpSimulator(scene.model, num_envs, params, torch.device("cpu"))

@@ -48,7 +48,7 @@ def test_a_run_leaves_its_files(tiny_run):
     ("algo", "sim", "stop_signal", "settings"),
     [
         ("fastsac", "kernel", signal.SIGINT, {"learner.batch_size": 32, "learner.replay_length": 20}),
-        ("appo", "cpu", signal.SIGTERM, {"learner.horizon": 4}),
+        pytest.param("appo", "cpu", signal.SIGTERM, {"learner.horizon": 4}, marks=pytest.mark.slow),
     ],
 )
 def test_a_stop_and_resume_equals_an_unbroken_run(algo, sim, stop_signal, settings, tmp_path, monkeypatch):

@@ -142,7 +142,11 @@ def test_a_chunk_stops_at_the_end_of_an_episode():
         ("vla serve g1-walk", "not a vla policy"),
         ("eval so101-pick-place --exam.splits new", "Unknown split"),
         ("deploy so101-pick-place --interface lo", "--instruction"),
-        ("deploy so101-pick-place --interface /dev/null --instruction go", "Add --yes"),
+        ("deploy so101-pick-place --interface /dev/null --instruction go", "which device each camera is"),
+        (
+            "deploy so101-pick-place --interface /dev/null --instruction go --cameras front=0 wrist=1",
+            "Add --yes",
+        ),
     ],
 )
 def test_a_mistake_gets_a_clear_error_and_leaves_nothing_behind(cli, tmp_path, monkeypatch, command, message):

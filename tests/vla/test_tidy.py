@@ -135,8 +135,8 @@ def test_the_shipped_finder_sees_each_thing_where_it_is(tidy, grounded):
 
 
 def test_the_shipped_skills_carry_out_true_orders(grounded):
-    result = vla.evaluate(grounded, episodes=8, settings={"exam.oracle": True})
-    assert result.splits["seen"].successes >= 6
+    result = vla.evaluate(grounded, episodes=32, settings={"exam.oracle": True})
+    assert result.splits["seen"].successes >= 24
 
 
 def test_a_damaged_grounder_is_refused(grounded):

@@ -66,6 +66,11 @@ def drive_arm(words: list[str], program: str, find: Callable[[str], Path]) -> in
         require_suits_so101(policy, flags.cameras, *flags.camera_size)
     interpreter = Interpreter(policy)
     objection = interpreter.objection(flags.instruction)
+    if flags.interface != "lo" and not objection:  # before the log begins, so that a refusal leaves none
+        if policy.chunking.units.name == "lerobot":
+            print(_OLD_UNITS, file=sys.stderr)
+        if not flags.yes:
+            confirm()
     path = flags.log or default_log()
     joints = [joint.name for joint in policy.joints]
     recorder = ArmRecorder(path, joints, {policy.path.name: policy.meta}, flags.instruction, time.monotonic())
@@ -83,10 +88,6 @@ def _connect(policy: "ChunkPolicy", flags: argparse.Namespace) -> "ArmLink":
 
     if flags.interface == "lo":
         return SimLink(policy, SIM_PORT + flags.domain)
-    if policy.chunking.units.name == "lerobot":
-        print(_OLD_UNITS, file=sys.stderr)
-    if not flags.yes:
-        confirm()
     return open_so101(policy, flags.interface, flags.id, flags.cameras, *flags.camera_size)
 
 
