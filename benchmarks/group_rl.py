@@ -78,8 +78,9 @@ def measure(seed: int, out: Path, threads: int | None) -> dict[str, object]:
     backbone = trained(out.parent / "backbone", partial(vla.pretrain, TASK, threads=threads))
     flags = _parser().parse_args(["--seed", str(seed), "--methods", "grpo", "graded", "--episodes", "600"])
     figures = compare(argparse.Namespace(**vars(flags) | {"backbone": backbone, "threads": threads}), out)
+    graded, plain = figures["graded_duration"], figures["grpo_duration"]
     return {
-        "graded_duration_ratio": figures["graded_duration"] / figures["grpo_duration"],
+        "graded_duration_ratio": graded / plain if graded and plain else None,
         "graded_success_change": figures["graded_success"] - figures["grpo_success"],
         "graded_trials": figures,
     }

@@ -25,7 +25,6 @@ from twinstep.sim.warp import WarpSimulator
 
 META = torch.device("meta")
 aten = torch.ops.aten
-every_task = pytest.mark.parametrize("name", TASKS)
 
 
 class WouldStallError(Exception):

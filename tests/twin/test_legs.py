@@ -131,11 +131,11 @@ def test_flaws_are_read_with_the_other_hidden_parameters(tmp_path):
 
 
 @pytest.mark.slow
-def test_where_the_fit_is_enough_the_run_has_no_world_model(tmp_path):
+def test_a_model_that_gains_too_little_is_left_out(tmp_path):
     log = tmp_path / "walk.mcap"
     LockstepSession(G1, weak_legs(0.01, gain=0.8), steps=10).walk(G1_WALK, random_commands(4, 0), 3, log)
     result = adapt_legs(
-        RUN, [log], out=tmp_path / "run", steps=64, model=ModelSettings(rounds=2), video=False
+        RUN, [log], out=tmp_path / "run", steps=64, model=ModelSettings(rounds=2, least_gain=0.5), video=False
     )
     assert result.fit_is_enough
     assert "residual" not in RunFolder(tmp_path / "run").read_config().rebuild_task().events

@@ -35,7 +35,7 @@ class ModelSettings:
     """The cost of bends in the motors' curves. It keeps them for what needs them."""
     least_gain: float = 0.3
     """The share of the held-out error that the model must remove to be used. Even where the fit is right it
-    removes a fifth, by bending true parameters to the training's coarse time step."""
+    removes a fifth to a third, by bending true parameters to the training's coarse time step."""
 
 
 @dataclass
