@@ -30,7 +30,9 @@ UNSEEN = "tower"
 """The backbone never meets it, which puts it out of reach. Without demonstrations alone, `open` is still learned."""
 QUOTAS = {"shut": 1, "topple": 1, "lift": 1, "tray": 1, "stack": 1, UNSEEN: 2}
 WORLDS = 224
-ROLLOUTS = {"even": 8960, "sized": 4480}
+ROLLOUTS = {"start": 1, "even": 8960, "sized": 4480}
+SETTINGS = {"start": {"learner.pace_rate": 0}, "even": {}, "sized": {"learner.by_difficulty": True}}
+"""One batch makes no update, so `start` is the imitating policy, judged as the others are."""
 EPISODES = 100
 SHORT = {"task.episode_seconds": 6.0}
 
@@ -82,6 +84,11 @@ def curve(run: Path) -> np.ndarray:
     return np.array([[row["steps"], row["success"]] for row in read_metrics(run) if "success" in row])
 
 
+def successes(scores: dict[str, dict[str, Any]]) -> dict[str, float]:
+    by_task = {task: scores[f"{task}.json/seen"]["success_rate"] for task in QUOTAS}
+    return {"success": float(np.average(list(by_task.values()), weights=list(QUOTAS.values())))} | by_task
+
+
 def measure(seed: int, out: Path, threads: int | None) -> dict[str, object]:
     files = write_tasks(out.parent / "tasks")
     start = imitation(seed, out, files, threads)
@@ -89,12 +96,10 @@ def measure(seed: int, out: Path, threads: int | None) -> dict[str, object]:
     common = {"task": mixture, "algo": "grpo", "num_envs": WORLDS, "seed": seed, "threads": threads}
     trials: dict[str, Any] = {}
     for name, rollouts in ROLLOUTS.items():
-        settings = SHORT | {"learner.by_difficulty": name == "sized"}
+        settings = SHORT | SETTINGS[name]
         run = trained(out / name, partial(vla.reinforce, start, steps=rollouts, settings=settings, **common))
-        scores = judged(run, seed, EPISODES)
-        by_task = {task: scores[f"{task}.json/seen"]["success_rate"] for task in QUOTAS}
-        last = read_metrics(run)[-1]
-        success = float(np.average(list(by_task.values()), weights=list(QUOTAS.values())))
-        trials[name] = {"rollouts": last["steps"], "seconds": last["seconds"], "success": success} | by_task
+        spent = read_metrics(run)[-1]
+        trials[name] = {"rollouts": spent["steps"], "seconds": spent["seconds"]}
+        trials[name] |= successes(judged(run, seed, EPISODES))
     ratio = rollout_ratio(curve(out / "even"), curve(out / "sized"))
     return {"rollout_ratio": ratio, "difficulty_trials": trials}
