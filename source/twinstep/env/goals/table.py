@@ -167,8 +167,9 @@ class Table:
     def _touches(self, things: Things, first: int, count: int) -> Tensor:
         env = self._env
         before = sum(prop.felt for prop in env.task.physics.props[:first])
-        grips: Tensor = env.sim.data["sensordata"][:, sensors.sensor_columns(env.scene.model, sensors.GRIP)]
-        return (grips[:, 2 * before : 2 * (before + count)] > 0).unflatten(1, (count, 2)).sum(2, keepdim=True)
+        grips = env.sim.data["sensordata"][:, sensors.sensor_columns(env.scene.model, sensors.GRIP)]
+        touching: Tensor = (grips[:, 2 * before : 2 * (before + count)] > 0).unflatten(1, (count, 2))
+        return touching.sum(2, keepdim=True)
 
     def _loose(self, things: Things, fixed: Tensor) -> Tensor:
         env = self._env
